@@ -38,6 +38,9 @@ class RPCRDMA_EXPORT EventLoop final : public Scheduler {
   /// Handles events until stop(). It may be called again afterwards, but not from inside itself.
   void run();
 
+  /// Whether this thread is inside run() of any loop, and so must not block.
+  static bool is_any_running_here() noexcept;
+
   /// Makes run() return, or the next run() if none is active. Any thread may call this.
   void stop();
 

@@ -23,13 +23,16 @@ struct ServerState;
 
 /// Durations must be positive.
 struct ServerOptions {
+  static constexpr std::size_t kMaxThreads = 1024;
+
   std::shared_ptr<Logger> logger;  ///< None means no log.
 
   /// The IP traffic class, which lossless RoCE sorts traffic by.
   std::optional<std::uint8_t> traffic_class;
 
   /// The most memory to register for each of `rdma` and `softrdma`. On an RDMA device,
-  /// RLIMIT_MEMLOCK lowers it.
+  /// RLIMIT_MEMLOCK lowers it. Threads split it evenly, and a transport uses only as many of them
+  /// as can have 64 MiB each.
   std::size_t memory_budget = std::size_t{256} << 20;
 
   /// A client whose path carries nothing for this long, not even probes below RPC, is dropped.
@@ -45,6 +48,14 @@ struct ServerOptions {
   /// Whether replies may use Send With Invalidate (RFC 8797). With no value they do, except on the
   /// makes of device that are known to fail it. A device that fails it stops using it either way.
   std::optional<bool> remote_invalidation;
+
+  /// How many loops serve connections: the one that the server is given, and others that it runs on
+  /// threads of its own. Each connection stays on one, and those of one address get different ones.
+  ///
+  /// With more than one, the same handlers, watcher and logger run on several threads at once. Of
+  /// the server's methods, its callbacks may then use only call() and stop(), and may not destroy
+  /// it. A `run_once` call still runs once, on whichever loop its retransmissions arrive.
+  std::size_t threads = 1;
 };
 
 /// Stores one entry of the duplicate request cache, in place of the last record with the same slot
@@ -89,7 +100,8 @@ class RPCRDMA_EXPORT Server {
   void stop(Duration timeout, Task on_stopped);
 
   /// Calls a client in the reverse direction (RFC 8167). The call ends with its connection, as
-  /// `unreachable`, and is never sent again.
+  /// `unreachable`, and is never sent again. This never waits, and `on_reply` runs on the
+  /// connection's loop.
   void call(ConnectionId connection, Call call, ReplyHandler on_reply);
 
   /// Replaces any earlier watcher. It hears of a connection before any handler gets a call from it.
@@ -104,7 +116,8 @@ class RPCRDMA_EXPORT Server {
   ///
   /// `recorder` runs inside Request::reply, before the reply is sent: so on several threads at
   /// once, and after the server is gone if a request outlives it. Slots count from 0 and are
-  /// reused, so there are no more than the replies that are kept (65,536) and the calls that run.
+  /// reused, so there are no more than the replies that are kept (65,536), the calls that run and
+  /// 64 for each thread.
   ///
   /// Once no call runs, stop() then waits only a moment for replies that are still on their way.
   RestoredReplies record_replies(std::span<const std::span<const std::byte>> earlier,

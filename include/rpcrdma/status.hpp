@@ -81,6 +81,8 @@ struct ConnectionStatus {
   std::string gid;               ///< Of the local port. iWARP has none.
   std::string link;              ///< `InfiniBand`, `RoCE v1`, `RoCE v2` or `iWARP`.
   std::vector<SetupStep> setup;  ///< In the order in which they ran.
+
+  std::size_t thread = 0;  ///< Which of a server's threads has the connection, counting from 0.
 };
 
 /// What the log's events of the same names tell, for programs.
@@ -168,6 +170,7 @@ struct ServerStatus {
   std::uint64_t duplicates = 0;  ///< Retransmissions that the duplicate request cache absorbed.
   MemoryStatus memory;
   std::vector<ProcedureStatus> procedures;  ///< By program, version and procedure.
+  std::size_t threads = 1;
 };
 
 }  // namespace rpcrdma

@@ -18,4 +18,15 @@ inline void add_latency(LatencyHistogram& histogram, Duration latency) noexcept 
   histogram.sum += latency;
 }
 
+inline void add_counts(ProcedureStatus& total, const ProcedureStatus& more) noexcept {
+  total.calls += more.calls;
+  total.errors += more.errors;
+  total.argument_bytes += more.argument_bytes;
+  total.result_bytes += more.result_bytes;
+  total.latency.sum += more.latency.sum;
+  for (std::size_t bucket = 0; bucket < more.latency.counts.size(); ++bucket) {
+    total.latency.counts[bucket] += more.latency.counts[bucket];
+  }
+}
+
 }  // namespace rpcrdma

@@ -105,7 +105,7 @@ void try_replies(Input input, bool seals) {
           "no record counts twice");
   for (const Bytes stored : records) {
     const auto record = rpc::decode_record(stored);
-    if (const auto reply = record ? cache.lookup(record->key, 1, kNow) : std::nullopt) {
+    if (const auto reply = record ? cache.begin(record->key, {1}, kNow).reply : std::nullopt) {
       std::vector<std::byte> sent(reply->size());
       require(reply->copy_to(sent) == sent.size(), "a reply has the size that it claims");
       journal.record(0, record->key, *reply, 1, kNow);

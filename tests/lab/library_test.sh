@@ -54,7 +54,7 @@ rpcgen_stubs_run_on_rxe() {
 }
 
 reverse_calls_limits_and_destruction_on_rxe() {
-  passes_on rxe rpc/api_test 'Api.*/rdma:Threads.*Destroy*/rdma-*ComeAndGo*'
+  passes_on rxe rpc/api_test 'Api.*/rdma:ServerThreads.*/rdma:Threads.*Destroy*/rdma-*ComeAndGo*'
 }
 
 callers_memory_moves_in_place_on_rxe_and_siw() {

@@ -51,8 +51,7 @@ void FaultInjector::inject() {
       restart_server();
       break;
     case 2:
-      host.process.freeze();
-      lasting(host, "SIGSTOP", [&host] { host.process.thaw(); });
+      freeze(host);
       break;
     case 3:
       scenario_.note(caller.host.machine.name + ": reconnect()");
@@ -70,6 +69,18 @@ void FaultInjector::inject() {
     default:
       inject_network_fault(host);
   }
+}
+
+/// The whole process, or only some of a server's loops, as when they lose their processors.
+void FaultInjector::freeze(Host& host) {
+  Random& random = scenario_.random();
+  const bool is_whole = host.loops.size() == 1 || random.chance(30);
+  for (Process* loop : host.loops) {
+    if (is_whole || random.chance(50)) {
+      loop->freeze();
+    }
+  }
+  lasting(host, is_whole ? "SIGSTOP" : "some loops stall", [&host] { host.thaw(); });
 }
 
 void FaultInjector::inject_network_fault(Host& host) {

@@ -14,6 +14,7 @@ class FaultInjector {
 
  private:
   void inject();
+  void freeze(Host& host);
   void inject_network_fault(Host& host);
   void inject_path_fault(Host& host);
   void inject_card_fault(Host& host);

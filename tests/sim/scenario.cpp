@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 
@@ -28,8 +29,11 @@ void CheckingLogger::write(LogRecord record) {
   }
 }
 
-Scenario::Scenario(std::uint64_t seed, bool verbose)
-    : cluster(seed), server_host(cluster, "server"), verbose_(verbose) {
+Scenario::Scenario(std::uint64_t seed, std::size_t server_loops, bool verbose)
+    : cluster(seed),
+      server_host(cluster, "server"),
+      verbose_(verbose),
+      server_loops_(server_loops) {
   choose_conditions();
   start_server();
   add_caller("alpha");
@@ -78,6 +82,8 @@ void Scenario::choose_conditions() {
     server_host.is_ours = random().chance(70);
     note(server_host.is_ours ? "the server is ours" : "the server answers no introduction");
   }
+  tuning.least_budget_per_loop = server_budget_;
+  note(fmt::format("the server has {} loops", server_loops_));
   note(fmt::format("{}{}, server's card {}, {} credits, inline {}, send queue {}, budget {}",
                    url.to_string(), server_host.machine.is_iwarp ? " on iWARP" : "",
                    server_host.card.profile.name, tuning.rdma_credits, tuning.inline_size,
@@ -150,10 +156,12 @@ void Scenario::start_server() {
     }
     on_call_start(test_call);
   };
+  auto others = server_host.further_environments(server_loops_, tuning);
   server = std::make_unique<rpc::ServerCore>(
       server_host.environment(tuning),
       ServerOptions{.logger = std::make_shared<CheckingLogger>(world(), "server", verbose_),
-                    .memory_budget = server_budget_});
+                    .memory_budget = server_budget_ * server_loops_},
+      std::move(others));
   server->serve(service_->program());
   if (hands_over_) {
     take_over_replies();
@@ -190,7 +198,7 @@ void Scenario::lose_records() {
 }
 
 void Scenario::kill_server() {
-  server_host.process.thaw();
+  server_host.thaw();
   rpc::ServerCore::dispose(std::move(server));
   for (std::string& problem : service_->violations) {
     world().violation(std::move(problem));
@@ -228,7 +236,7 @@ void Scenario::audit(const Host& host) {
   for (const std::string& overstep : host.card.violations) {
     world().violation(host.machine.name + " " + overstep);
   }
-  if (host.process.armed_timers() > 0 || host.card.regions_alive > 0) {
+  if (std::ranges::any_of(host.loops, &Process::armed_timers) || host.card.regions_alive > 0) {
     world().violation(host.machine.name + " leaked a timer or a region");
   }
 }

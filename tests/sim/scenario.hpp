@@ -38,7 +38,7 @@ class Scenario {
     std::unique_ptr<rpc::ClientCore> core;
   };
 
-  Scenario(std::uint64_t seed, bool verbose);
+  Scenario(std::uint64_t seed, std::size_t server_loops, bool verbose);
 
   World& world() { return cluster.world; }
   Random& random() { return cluster.world.random(); }
@@ -75,7 +75,8 @@ class Scenario {
   void audit(const Host& host);
 
   bool verbose_;
-  std::size_t server_budget_ = 0;
+  std::size_t server_loops_;
+  std::size_t server_budget_ = 0;  ///< For each loop.
   std::unique_ptr<TestService> service_;
 
   bool hands_over_ = false;

@@ -2,6 +2,9 @@
 //
 //   simulate FIRST COUNT   COUNT seeds, each a different scenario, workload and set of faults
 //   simulate SEED          one seed, with every fault, call and log record shown
+//
+// Every fourth seed gives the server several loops. SERVER_LOOPS in the environment sets how many,
+// for all seeds.
 
 #include <fmt/core.h>
 
@@ -53,8 +56,15 @@ struct RunResult {
   std::uint64_t history = 0;
 };
 
+std::size_t server_loops_for(std::uint64_t seed) {
+  if (const char* chosen = std::getenv("SERVER_LOOPS")) {
+    return std::stoul(chosen);
+  }
+  return seed % 4 == 3 ? std::array{2U, 3U, 16U}[seed / 4 % 3] : 1;
+}
+
 RunResult run(std::uint64_t seed, bool verbose) {
-  Scenario scenario(seed, verbose);
+  Scenario scenario(seed, server_loops_for(seed), verbose);
   World& world = scenario.world();
   const Duration span =
       scenario.random().pick(std::array<Duration, 3>{30 * scenario.cluster.latency, 300ms, 10s});

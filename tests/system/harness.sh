@@ -69,9 +69,10 @@ server_is_ready() {
   log_has "$server_log" ready "$server_starts"
 }
 
-# Serves the export on softrdma and tcp, over IPv4 and IPv6.
+# Serves the export on softrdma and tcp, over IPv4 and IPv6. A test may set server_loops.
 start_server() {
-  launch_server --exports "$work/exports" --listen={softrdma,tcp}://{127.0.0.1,'[::1]'}
+  launch_server --exports "$work/exports" --listen={softrdma,tcp}://{127.0.0.1,'[::1]'} \
+    ${server_loops:+--threads "$server_loops" --memory-budget "$((server_loops * 64))M"}
 }
 
 # stop_server [SIGNAL]

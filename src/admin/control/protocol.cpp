@@ -261,6 +261,7 @@ Json describe_daemon(const DaemonControls& controls) {
   const ServerStatus status = controls.status();
   Json json = describe_process(status, controls.history.get());
   json["duplicates"] = status.duplicates;
+  json["threads"] = status.threads;
   describe_exports(controls, json);
   json["listeners"] = Json::array();
   for (const ListenerStatus& listener : status.listeners) {
@@ -271,7 +272,7 @@ Json describe_daemon(const DaemonControls& controls) {
   }
   json["connections"] = Json::array();
   for (const ConnectionStatus& connection : status.connections) {
-    json["connections"].push_back(describe(connection));
+    json["connections"].emplace_back(describe(connection))["thread"] = connection.thread;
   }
   return json;
 }

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <utility>
 
 #include "admin/probe/pattern.hpp"
@@ -18,6 +19,7 @@ class AccessCache {
 
   bool is_allowed(const Address& peer) {
     const TimePoint now = std::chrono::steady_clock::now();
+    const std::scoped_lock lock(mutex_);
     if (now >= expiry_ || results_.size() >= kMaxResults) {
       results_.clear();
       expiry_ = now + kLifetime;
@@ -33,6 +35,7 @@ class AccessCache {
   static constexpr std::size_t kMaxResults = 4096;
   static constexpr Duration kLifetime = std::chrono::seconds(1);
 
+  std::mutex mutex_;
   AccessCheck check_;
   std::map<Address, bool> results_;
   TimePoint expiry_;

@@ -37,6 +37,20 @@ struct Watcher {
   Function<void(Readiness)> on_ready;
 };
 
+/// Marks this thread as inside run() for as long as it lives.
+class RunScope {
+ public:
+  RunScope() { ++depth(); }
+  RunScope(const RunScope&) = delete;
+  RunScope& operator=(const RunScope&) = delete;
+  ~RunScope() { --depth(); }
+
+  static int& depth() {
+    thread_local int runs = 0;
+    return runs;
+  }
+};
+
 epoll_event to_epoll(std::uint64_t id, Readiness interest) {
   return {.events = (interest.readable ? EPOLLIN : 0U) | (interest.writable ? EPOLLOUT : 0U),
           .data = {.u64 = id}};
@@ -261,11 +275,14 @@ void EventLoop::run() {
     state_->stopping = false;
     return;
   }
+  const RunScope scope;
   state_->in_run = true;
   while (!state_->stopping.exchange(false)) {
     turn();
   }
 }
+
+bool EventLoop::is_any_running_here() noexcept { return RunScope::depth() > 0; }
 
 void EventLoop::turn() {
   // Descriptors come before timers: if this process was stalled, a reply that arrived in time must

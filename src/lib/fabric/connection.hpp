@@ -40,6 +40,15 @@ class Listener {
   virtual Address address() const = 0;
 };
 
+/// An incoming connection on its way from its listener's loop to another. Any thread may hold it.
+/// Destroying it turns the peer away.
+struct DetachedConnection {
+  virtual ~DetachedConnection() = default;
+
+  Address peer;
+  std::optional<int> numa_node;  ///< Of its RDMA device.
+};
+
 /// No callback may destroy the listener.
 template <typename Connection>
 struct ListenerEvents {
@@ -50,14 +59,20 @@ struct ListenerEvents {
 
   /// A peer was turned away before there was a connection to hand over. May be empty.
   Function<void(const Address& peer, const Fault&)> on_refused;
+
+  /// If set, a listener of channels gives each connection to this instead, for
+  /// ChannelFactory::adopt.
+  Function<void(std::unique_ptr<DetachedConnection>)> on_detached;
 };
 
 /// Adapts `events` for the layer below. `wrap` turns each connection of that layer into the type
 /// that `events` expects.
 template <typename Inner, typename Outer, typename Wrap>
 ListenerEvents<Inner> wrapping(ListenerEvents<Outer> events, Wrap wrap) {
-  return {[hand_over = std::move(events.on_connection), convert = std::move(wrap)](
-              std::unique_ptr<Inner> connection) { hand_over(convert(std::move(connection))); },
+  return {[hand_over = std::move(events.on_connection), send_away = std::move(events.on_detached),
+           convert = std::move(wrap)](std::unique_ptr<Inner> connection) {
+            send_away ? send_away(connection->detach()) : hand_over(convert(std::move(connection)));
+          },
           std::move(events.on_lost), std::move(events.on_refused)};
 }
 

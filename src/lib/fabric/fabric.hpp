@@ -290,6 +290,10 @@ class Endpoint {
   /// take no time. The task may destroy it.
   virtual void when_released(Task on_released) { on_released(); }
 
+  /// Takes an incoming endpoint off its loop, for Fabric::adopt, before anything else is done with
+  /// it. The endpoint itself may then only be destroyed.
+  virtual std::unique_ptr<DetachedConnection> detach() = 0;
+
   /// Fills in what only a real device has.
   virtual void describe(ConnectionStatus& /*status*/) const {}
 
@@ -315,6 +319,9 @@ class Fabric {
   virtual Result<std::unique_ptr<Listener>, Fault> listen(const Address& local,
                                                           const PathOptions& options,
                                                           ListenerEvents<Endpoint> events) = 0;
+
+  /// Takes over an incoming endpoint from another loop's fabric of the same kind.
+  virtual Result<std::unique_ptr<Endpoint>, Fault> adopt(DetachedConnection& connection) = 0;
 };
 
 }  // namespace rpcrdma::fabric

@@ -52,6 +52,9 @@ class Stream {
   /// No callback follows. It may be called more than once, and after a failure.
   virtual void close(CloseMode mode) = 0;
 
+  /// Takes an accepted stream off its loop, for Network::adopt. The stream itself is left closed.
+  virtual std::unique_ptr<DetachedConnection> detach() = 0;
+
   /// The bytes written that the peer has acknowledged. 0 if the stream keeps no count.
   virtual std::uint64_t bytes_taken() const { return 0; }
 
@@ -72,6 +75,9 @@ class Network {
   virtual Result<std::unique_ptr<Listener>, Fault> listen(const Address& local,
                                                           const PathOptions& options,
                                                           ListenerEvents<Stream> events) = 0;
+
+  /// Takes over a stream that another loop's network has accepted.
+  virtual Result<std::unique_ptr<Stream>, Fault> adopt(DetachedConnection& connection) = 0;
 };
 
 }  // namespace rpcrdma::fabric

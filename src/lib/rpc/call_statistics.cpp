@@ -40,6 +40,14 @@ ProcedureStatus* CallStatistics::find_row(std::uint32_t program, std::uint32_t v
   return &row->second;
 }
 
+void CallStatistics::add(const std::vector<ProcedureStatus>& rows) {
+  for (const ProcedureStatus& more : rows) {
+    if (ProcedureStatus* row = find_row(more.program, more.version, more.procedure)) {
+      add_counts(*row, more);
+    }
+  }
+}
+
 std::vector<ProcedureStatus> CallStatistics::rows() const {
   std::vector<ProcedureStatus> rows;
   rows.reserve(rows_.size());

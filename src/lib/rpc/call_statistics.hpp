@@ -41,6 +41,9 @@ class CallStatistics {
 
   std::vector<ProcedureStatus> rows() const;
 
+  /// Adds the counts of another loop.
+  void add(const std::vector<ProcedureStatus>& rows);
+
  private:
   /// Null if the table is full.
   ProcedureStatus* find_row(std::uint32_t program, std::uint32_t version, std::uint32_t procedure);

@@ -8,6 +8,7 @@
 
 #include "lib/fabric/providers.hpp"
 #include "lib/transport/channel_factories.hpp"
+#include "support/lock_limit.hpp"
 
 namespace rpcrdma::rpc {
 
@@ -23,7 +24,8 @@ Environment Environment::real(EventLoop& loop) {
       .verbs_fabric = fabric::make_verbs_fabric(loop),
       .seed = chance(),
       .host_name = host_name.data(),
-      .instance_id = introduction::InstanceId{any_word(chance), any_word(chance)}};
+      .instance_id = introduction::InstanceId{any_word(chance), any_word(chance)},
+      .lockable_bytes = lock_limit().value_or(SIZE_MAX)};
   environment.soft_fabric = fabric::make_soft_fabric(loop, *environment.network);
   return environment;
 }

@@ -39,6 +39,12 @@ struct Environment {
 
   /// Without an id, a server answers no introduction, like any other vendor's.
   std::optional<introduction::InstanceId> instance_id;
+
+  std::size_t lockable_bytes = SIZE_MAX;  ///< What the process may pin for RDMA devices.
+
+  // For a loop that a server runs on a thread of its own.
+  std::shared_ptr<EventLoop> own_loop;
+  std::optional<int> numa_node;  ///< Where that thread is confined to.
 };
 
 }  // namespace rpcrdma::rpc

@@ -151,6 +151,9 @@ class ChannelFactory {
   virtual Result<std::unique_ptr<fabric::Listener>, Fault> listen(
       const Address& local, fabric::ListenerEvents<Channel> events) = 0;
 
+  /// Makes the channel for a connection that a listener of this transport has detached.
+  virtual Result<std::unique_ptr<Channel>, Fault> adopt(fabric::DetachedConnection& connection) = 0;
+
   virtual MemoryStatus memory() = 0;
 
   /// Whether the memory budget has no room for another connection.

@@ -37,6 +37,10 @@ struct Tuning {
   /// A server's memory for calls on `tcp`, unless its memory budget is larger.
   std::size_t least_tcp_budget = std::size_t{256} << 20;
 
+  /// A server's memory budget is split evenly among the loops that carry an RDMA transport, and
+  /// only so many do as can each have this much.
+  std::size_t least_budget_per_loop = std::size_t{64} << 20;
+
   /// One address may have a quarter of a server's connections, or this many if that is more:
   /// enough for 64 mounts with `nconnect=16`.
   std::size_t least_connections_per_address = 1024;
@@ -51,6 +55,7 @@ struct Settings {
   bool test_device = false;  ///< Self-test a registration mode first. softrdma needs no test.
   std::optional<bool> remote_invalidation;  ///< As in ServerOptions.
   std::size_t memory_budget = 0;
+  std::size_t lock_limit_shares = 1;  ///< How many factories split the locked-memory limit.
   std::shared_ptr<Logger> logger;
   Tuning tuning;
 };

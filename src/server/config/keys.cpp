@@ -122,6 +122,17 @@ Result<std::size_t> parse_connections(const std::string& text) {
   return std::size_t{*count};
 }
 
+Result<std::optional<std::size_t>> parse_threads(const std::string& text) {
+  if (::strcasecmp(text.c_str(), "auto") == 0) {
+    return std::optional<std::size_t>();
+  }
+  const auto count = parse_count(text);
+  if (!count || *count == 0 || *count > ServerOptions::kMaxThreads) {
+    return is_not(text, fmt::format("auto, or a number from 1 to {}", ServerOptions::kMaxThreads));
+  }
+  return std::optional<std::size_t>(*count);
+}
+
 using Text = const std::string&;
 
 constexpr auto kKeys = std::to_array<Key>({
@@ -172,9 +183,12 @@ constexpr auto kKeys = std::to_array<Key>({
      [](Settings& to, Text text) {
        return store_in(to.server.silence_timeout, parse_timeout(text));
      }},
+    {"threads", Key::Kind::single, "N",
+     "The event loops that serve connections, or auto [one for each processor, up to 64]",
+     [](Settings& to, Text text) { return store_in(to.threads, parse_threads(text)); }},
     {"memory-budget", Key::Kind::single, "SIZE",
-     "The most memory to register for each RDMA transport [256M]",
-     [](Settings& to, Text text) { return store_in(to.server.memory_budget, parse_budget(text)); }},
+     "The most memory to register for each RDMA transport [128M for each thread, or 256M]",
+     [](Settings& to, Text text) { return store_in(to.memory_budget, parse_budget(text)); }},
     {"max-connections", Key::Kind::single, "N",
      "The most connections; one address gets a quarter, or 1024 if that is more [4096]",
      [](Settings& to, Text text) {

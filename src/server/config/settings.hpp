@@ -49,7 +49,9 @@ struct Settings {
   bool manage_gids = false;
   std::chrono::seconds lease_time{90};
   control::LogSettings log;
-  ServerOptions server;
+  std::optional<std::size_t> threads;        ///< None means to suit the machine.
+  std::optional<std::size_t> memory_budget;  ///< The same.
+  ServerOptions server;                      ///< Apart from those two.
 };
 
 }  // namespace rpcrdma::rpcrdmad

@@ -17,6 +17,7 @@
 #include "admin/process/signals.hpp"
 #include "server/config/access_messages.hpp"
 #include "server/config/loading.hpp"
+#include "server/config/sizing.hpp"
 #include "server/daemon/descriptor_store.hpp"
 #include "server/daemon/exports_manager.hpp"
 #include "server/daemon/handover.hpp"
@@ -182,7 +183,7 @@ Result<std::unique_ptr<control::MetricsEndpoint>> serve_metrics(const Server& se
 /// Connections get a quarter of the descriptors at most, so that many clients cannot use up the
 /// descriptors that files need. A connection on a card takes none.
 ServerOptions options_of(const DaemonContext& context) {
-  ServerOptions options = context.settings.server;
+  ServerOptions options = sized_for_machine(context.settings, Machine::here());
   options.logger = context.log;
   const std::vector<Url>& listeners = context.settings.listeners;
   const bool has_sockets = listeners.empty() || std::ranges::any_of(listeners, [](const Url& url) {
@@ -249,7 +250,7 @@ Result<void> run_server(const DaemonContext& context) {
   }
   // After the listeners, so that clients wait in their backlogs and do not back off.
   restore_clients(service, context.descriptors, settings.state_directory, log);
-  persist_drc(server, loop, settings.state_directory, context.log);
+  persist_drc(server, settings.state_directory, context.log);
   server::CallbackPermit calling_back = service.serve_on(server);
   std::vector<Url> urls;
   for (const ListenerStatus& listener : *listeners) {

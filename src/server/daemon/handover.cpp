@@ -41,15 +41,15 @@ Result<server::RestoredCounts> restore_from_file(server::FileService& service,
 
 }  // namespace
 
-void persist_drc(Server& server, EventLoop& loop, const std::filesystem::path& state_directory,
+void persist_drc(Server& server, const std::filesystem::path& state_directory,
                  const std::shared_ptr<Logger>& log) {
   const auto file = std::make_shared<storage::DrcFile>(state_directory, log);
   const storage::DrcFile::Earlier earlier = file->open();
   const RestoredReplies replies = server.record_replies(
-      earlier.records(), [file, &loop](std::size_t slot, std::span<const std::byte> record) {
-        // The loop must not wait for a disk. It answers a non-idempotent call only to say that the
+      earlier.records(), [file](std::size_t slot, std::span<const std::byte> record) {
+        // A loop must not wait for a disk. It answers a non-idempotent call only to say that the
         // call did not run, and that reply need not survive a restart.
-        if (!loop.on_owner_thread()) {
+        if (!EventLoop::is_any_running_here()) {
           file->write(slot, record);
         }
       });

@@ -14,7 +14,7 @@ namespace rpcrdma::rpcrdmad {
 
 /// Restores the duplicate request cache (DRC) of the previous server, and writes this server's
 /// entries to the DRC file for the next. Call it before the loop runs.
-void persist_drc(Server& server, EventLoop& loop, const std::filesystem::path& state_directory,
+void persist_drc(Server& server, const std::filesystem::path& state_directory,
                  const std::shared_ptr<Logger>& log);
 
 /// Restores the previous server's NFSv4 clients, if it stopped cleanly. Otherwise the clients

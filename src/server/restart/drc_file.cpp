@@ -16,6 +16,22 @@ namespace {
 
 constexpr std::chrono::seconds kStateDiskTimeout{3};
 
+constexpr std::size_t kStripeUnit = 4096;
+
+bool is_unused(std::string_view block) {
+  return block.find_first_not_of('\0') == std::string_view::npos;
+}
+
+Result<std::string> read_at(int file, std::size_t offset, std::size_t most) {
+  std::string bytes(most, '\0');
+  const ssize_t size = ::pread(file, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+  if (size < 0) {
+    return errno_error(errno, "cannot be read");
+  }
+  bytes.resize(static_cast<std::size_t>(size));
+  return bytes;
+}
+
 /// Returns an errno value, or 0. A block lies within one page, so a killed process leaves it whole.
 int write_block(int file, std::size_t size, std::size_t number,
                 std::span<const std::byte> contents) {
@@ -36,85 +52,111 @@ std::vector<std::span<const std::byte>> DrcFile::Earlier::records() const {
   std::vector<std::span<const std::byte>> found;
   for (std::size_t offset = block_size; offset < blocks.size(); offset += block_size) {
     const std::string_view block = std::string_view(blocks).substr(offset, block_size);
-    const bool is_unused = block.find_first_not_of('\0') == std::string_view::npos;
-    found.push_back(std::as_bytes(std::span(block.data(), is_unused ? 0 : block.size())));
+    found.push_back(std::as_bytes(std::span(block.data(), is_unused(block) ? 0 : block.size())));
   }
   return found;
 }
 
 DrcFile::DrcFile(const std::filesystem::path& directory, std::shared_ptr<Logger> logger,
                  std::string boot, const Layout& layout)
-    : layout_(layout),
-      path_(directory / layout.name),
-      logger_(std::move(logger)),
-      stamp_{layout.stamp, 1, std::move(boot)} {}
-
-DrcFile::Earlier DrcFile::open() {
-  Result<Earlier> earlier = read_earlier();
-  if (earlier) {
-    return std::move(*earlier);
+    : layout_(layout), logger_(std::move(logger)), stamp_{layout.stamp, 1, std::move(boot)} {
+  for (std::size_t number = 0; number < stripes_.size(); ++number) {
+    stripes_[number].path =
+        directory / (number == 0 ? layout.name : fmt::format("{}.{}", layout.name, number));
   }
-  if (const Error& error = earlier.error(); error.number != ENOENT && logger_) {
-    const LogLevel level = error.number == ESTALE ? LogLevel::info : LogLevel::warn;
-    logger_->write({level,
-                    "handover_ignored",
-                    fmt::format("{} {}, and is not used; a call that was under way when the last "
-                                "server ended may run again",
-                                path_.string(), error.message),
-                    {{"file", path_.string()}}});
-  }
-  recreate();
-  return {};
 }
 
-Result<DrcFile::Earlier> DrcFile::read_earlier() {
-  file_.reset(::open(path_.c_str(), O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
-  struct stat facts{};
-  if (!file_ || ::fstat(file_.get(), &facts) != 0) {
-    return errno_error(errno, "cannot be opened");
-  }
+DrcFile::Earlier DrcFile::open() {
   Earlier earlier{.block_size = layout_.block_size};
-  earlier.blocks.resize(std::min(static_cast<std::size_t>(facts.st_size),
-                                 (1 + layout_.max_slots) * layout_.block_size));
-  const ssize_t size = ::pread(file_.get(), earlier.blocks.data(), earlier.blocks.size(), 0);
-  if (size < 0) {
-    return errno_error(errno, "cannot be read");
-  }
-  earlier.blocks.resize(static_cast<std::size_t>(size));
-  if (const Result<void> stamped = stamp_.check(earlier.blocks); !stamped) {
-    return stamped.error();
+  for (std::size_t number = 0; number < stripes_.size(); ++number) {
+    const Result<void> read = read_earlier(number, earlier.blocks);
+    if (read) {
+      continue;
+    }
+    log_ignored(stripes_[number], read.error());
+    if (number == 0) {
+      std::ranges::for_each(stripes_, [this](Stripe& stripe) { recreate(stripe); });
+      return {};
+    }
+    recreate(stripes_[number]);
   }
   return earlier;
 }
 
-void DrcFile::recreate() {
-  ::unlink(path_.c_str());
-  file_.reset(::open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+Result<void> DrcFile::read_earlier(std::size_t number, std::string& blocks) {
+  UniqueFd& file = stripes_[number].file;
+  file.reset(::open(stripes_[number].path.c_str(), O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+  struct stat facts{};
+  if (!file || ::fstat(file.get(), &facts) != 0) {
+    return errno_error(errno, "cannot be opened");
+  }
+  const std::size_t size = std::min(static_cast<std::size_t>(facts.st_size),
+                                    (1 + layout_.max_slots) * layout_.block_size);
+  auto first = read_at(file.get(), 0, number == 0 ? size : layout_.block_size);
+  if (const Result<void> stamped = first ? stamp_.check(*first) : first.error(); !stamped) {
+    return stamped;
+  }
+  if (number == 0) {
+    blocks = *std::move(first);
+    return {};
+  }
+  for (std::size_t start = number * kStripeUnit; start < size;
+       start += stripes_.size() * kStripeUnit) {
+    const auto page = read_at(file.get(), start, std::min(kStripeUnit, size - start));
+    if (!page) {
+      return page.error();
+    }
+    blocks.resize(std::max(blocks.size(), start + page->size()));
+    for (std::size_t offset = 0; offset < page->size(); offset += layout_.block_size) {
+      const std::string_view block = std::string_view(*page).substr(offset, layout_.block_size);
+      if (!is_unused(block)) {
+        blocks.replace(start + offset, block.size(), block);
+      }
+    }
+  }
+  return {};
+}
+
+void DrcFile::log_ignored(const Stripe& stripe, const Error& error) const {
+  if (error.number != ENOENT && logger_) {
+    logger_->write({error.number == ESTALE ? LogLevel::info : LogLevel::warn,
+                    "handover_ignored",
+                    fmt::format("{} {}, and is not used; a call that was under way when the last "
+                                "server ended may run again",
+                                stripe.path.string(), error.message),
+                    {{"file", stripe.path.string()}}});
+  }
+}
+
+void DrcFile::recreate(Stripe& stripe) {
+  ::unlink(stripe.path.c_str());
+  stripe.file.reset(::open(stripe.path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   const std::string line = stamp_.line();
-  if (const int failure =
-          file_ ? write_block(file_.get(), layout_.block_size, 0, std::as_bytes(std::span(line)))
-                : errno) {
-    file_.reset();
+  if (const int failure = stripe.file ? write_block(stripe.file.get(), layout_.block_size, 0,
+                                                    std::as_bytes(std::span(line)))
+                                      : errno) {
+    stripe.file.reset();
     log_failure(describe_errno(failure));
   }
 }
 
 void DrcFile::write(std::size_t slot, std::span<const std::byte> record) {
-  if (!file_) {
+  Stripe& stripe = stripes_[(1 + slot) * layout_.block_size / kStripeUnit % stripes_.size()];
+  if (!stripe.file) {
     return;
   }
   if (slot >= layout_.max_slots || record.size() > layout_.block_size) {
     return log_failure("it has no room for one");
   }
-  if (!begin_write()) {
+  if (!stripe.begin_write()) {
     return log_failure("its disk does not answer");
   }
-  int failure = write_block(file_.get(), layout_.block_size, 1 + slot, record);
+  int failure = write_block(stripe.file.get(), layout_.block_size, 1 + slot, record);
   if (failure == ENOSPC || failure == EDQUOT) {
     resume_own_identity();  // The thread may have kept a caller's, which reserved blocks bind.
-    failure = write_block(file_.get(), layout_.block_size, 1 + slot, record);
+    failure = write_block(stripe.file.get(), layout_.block_size, 1 + slot, record);
   }
-  end_write();
+  stripe.end_write();
   if (failure != 0) {
     log_failure(describe_errno(failure));
   }
@@ -122,18 +164,18 @@ void DrcFile::write(std::size_t slot, std::span<const std::byte> record) {
 
 /// Waits for the right to write, with a timeout. The kernel serializes writes to a file too, but a
 /// thread that waits there cannot time out.
-bool DrcFile::begin_write() {
-  std::unique_lock lock(mutex_);
-  const auto timeout = stalled_ ? std::chrono::seconds(0) : kStateDiskTimeout;
-  stalled_ = !write_ended_.wait_for(lock, timeout, [this] { return !writing_; });
-  writing_ = true;
-  return !stalled_;
+bool DrcFile::Stripe::begin_write() {
+  std::unique_lock lock(mutex);
+  const auto timeout = stalled ? std::chrono::seconds(0) : kStateDiskTimeout;
+  stalled = !write_ended.wait_for(lock, timeout, [this] { return !writing; });
+  writing = true;
+  return !stalled;
 }
 
-void DrcFile::end_write() {
-  const std::lock_guard lock(mutex_);
-  writing_ = false;
-  write_ended_.notify_one();
+void DrcFile::Stripe::end_write() {
+  const std::lock_guard lock(mutex);
+  writing = false;
+  write_ended.notify_one();
 }
 
 void DrcFile::log_failure(std::string_view cause) {
@@ -142,8 +184,8 @@ void DrcFile::log_failure(std::string_view cause) {
                     "handover_failed",
                     fmt::format("cannot keep replies in {}: {}; a call that is under way at a "
                                 "restart may run twice; check that disk and its free space",
-                                path_.string(), cause),
-                    {{"file", path_.string()}}});
+                                path().string(), cause),
+                    {{"file", path().string()}}});
   }
 }
 

@@ -3,7 +3,12 @@
 // The file `replies` of the state directory, version 1, is made of blocks of 512 bytes. The first
 // holds the line `rpcrdma-replies 1 BOOT`. Each of the others holds the library's record of one
 // slot, or zeros. The file `slots` is alike, with blocks of 1,024 bytes that v4::SlotJournal fills.
+//
+// The kernel lets one thread at a time write to a file, so each has seven stripes of the same form
+// beside it, `replies.1` to `replies.7`. Page P, of 4,096 bytes, is written to stripe P % 8, or to
+// the file itself if that is 0. A block of zeros in a stripe leaves the file's own in force.
 
+#include <array>
 #include <atomic>
 #include <condition_variable>
 #include <cstddef>
@@ -17,6 +22,7 @@
 #include "rpcrdma/log.hpp"
 #include "rpcrdma/result.hpp"
 #include "server/restart/boot_stamp.hpp"
+#include "support/cache_line.hpp"
 #include "support/unique_fd.hpp"
 
 namespace rpcrdma::storage {
@@ -61,29 +67,37 @@ class DrcFile {
   /// Call it once, before any write. A file that cannot be trusted is replaced by an empty one.
   Earlier open();
 
-  /// Any thread may call it. It may block, but a disk that hangs holds only one thread for long.
+  /// Any thread may call it. It may block, but a disk that hangs holds only one thread
+  /// for long in each stripe.
   void write(std::size_t slot, std::span<const std::byte> record);
 
-  const std::filesystem::path& path() const noexcept { return path_; }
+  const std::filesystem::path& path() const noexcept { return stripes_.front().path; }
 
  private:
-  Result<Earlier> read_earlier();
-  void recreate();
-  bool begin_write();
-  void end_write();
+  struct alignas(kCacheLineSize) Stripe {
+    bool begin_write();
+    void end_write();
+
+    std::filesystem::path path;
+    UniqueFd file;
+    std::mutex mutex;  ///< Not a timed one: GCC 12's ThreadSanitizer misses those being taken.
+    std::condition_variable write_ended;
+    bool writing = false;
+    bool stalled = false;
+  };
+
+  /// Lays the records of that stripe over `blocks`.
+  Result<void> read_earlier(std::size_t number, std::string& blocks);
+  void log_ignored(const Stripe& stripe, const Error& error) const;
+  void recreate(Stripe& stripe);
 
   /// Only the first failure is logged.
   void log_failure(std::string_view cause);
 
   const Layout layout_;
-  std::filesystem::path path_;
   std::shared_ptr<Logger> logger_;
   BootStamp stamp_;
-  UniqueFd file_;
-  std::mutex mutex_;  ///< Not a timed one: GCC 12's ThreadSanitizer misses those being taken.
-  std::condition_variable write_ended_;
-  bool writing_ = false;
-  bool stalled_ = false;
+  std::array<Stripe, 8> stripes_;  ///< The first is the file itself.
   std::atomic<bool> logged_failure_ = false;
 };
 

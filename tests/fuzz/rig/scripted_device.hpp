@@ -27,6 +27,10 @@ class ScriptedDevice final : public fabric::Fabric {
     return std::unique_ptr<fabric::Listener>();
   }
 
+  Result<std::unique_ptr<fabric::Endpoint>, Fault> adopt(fabric::DetachedConnection&) override {
+    return std::unique_ptr<fabric::Endpoint>(std::make_unique<NearEnd>(*this));
+  }
+
   /// `key` is invalidated if it is that of a bound window.
   void send(Bytes message, std::uint32_t key) {
     require(!receives_.empty(), "a receive is always posted");
@@ -104,6 +108,9 @@ class ScriptedDevice final : public fabric::Fabric {
       return {chain.size()};
     }
     void close(fabric::CloseMode) override { device_.observer = nullptr; }
+    std::unique_ptr<fabric::DetachedConnection> detach() override {
+      return std::make_unique<fabric::DetachedConnection>();
+    }
     Address local() const override { return {}; }
     Address peer() const override { return {}; }
 

@@ -27,6 +27,10 @@ class ScriptedNetwork final : public fabric::Network {
     return std::unique_ptr<fabric::Listener>();
   }
 
+  Result<std::unique_ptr<fabric::Stream>, Fault> adopt(fabric::DetachedConnection&) override {
+    return std::unique_ptr<fabric::Stream>(std::make_unique<NearEnd>(*this));
+  }
+
   /// Calls the listener, or accepts the connect.
   void open() {
     if (on_connection_) {
@@ -84,6 +88,9 @@ class ScriptedNetwork final : public fabric::Network {
       return network_.write(from);
     }
     void close(fabric::CloseMode) override { network_.observer_ = nullptr; }
+    std::unique_ptr<fabric::DetachedConnection> detach() override {
+      return std::make_unique<fabric::DetachedConnection>();
+    }
     Address local() const override { return {}; }
     Address peer() const override { return {}; }
 

@@ -1,6 +1,6 @@
 pkg_check_modules(TIRPC REQUIRED IMPORTED_TARGET libtirpc)
 rpcrdma_add_test(base
-  SOURCES event_loop_test.cpp executor_test.cpp polling_test.cpp recycler_test.cpp text_test.cpp
+  SOURCES event_loop_test.cpp executor_test.cpp polling_test.cpp processors_test.cpp recycler_test.cpp text_test.cpp
           xdr_test.cpp
   USES rpcrdma_base PkgConfig::TIRPC)
 

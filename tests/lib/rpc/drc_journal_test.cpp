@@ -77,13 +77,13 @@ struct JournalingServer {
 
   void answer(Xid xid, ConnectionId connection, TimePoint now = {}) {
     const Message reply{test::patterned(8, xid)};
-    const Drc::Index slot = cache.allocate_index();
+    const Drc::Index slot = cache.begin(key(xid), {connection}, now).index.value();
     journal.record(slot, key(xid), reply, connection, now);
     cache.insert(key(xid), reply, connection, now, slot);
   }
 
   bool knows(Xid xid, TimePoint now = {}) {
-    const std::optional<Message> reply = cache.lookup(key(xid), 99, now);
+    const std::optional<Message> reply = cache.begin(key(xid), {99}, now).reply;
     return reply && test::same_bytes(reply->stream.bytes(), test::patterned(8, xid).bytes());
   }
 

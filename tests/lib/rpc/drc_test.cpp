@@ -2,6 +2,9 @@
 
 #include <gtest/gtest.h>
 
+#include <atomic>
+#include <thread>
+
 #include "rpcrdma/xdr.hpp"
 #include "testing/flatten.hpp"
 #include "testing/helpers.hpp"
@@ -35,14 +38,15 @@ TEST(Drc, BusyConnectionsCannotPushOutTheRepliesOfOneThatIsCutOff) {
   Drc cache({.entries = 100, .most_per_connection = 80, .safe_per_connection = 10});
   cache.insert(key_for(0), reply_of(8), 1, {}, cache.allocate_index());
   for (Xid xid = 1; xid <= 5000; ++xid) {
-    cache.insert(key_for(xid), reply_of(4), 2 + xid % 3, {}, cache.allocate_index());
+    const Drc::Index index = cache.begin(key_for(xid), {2 + xid % 3}, {}).index.value();
+    ASSERT_LE(index, 100U) << "indexes are reused";
+    cache.insert(key_for(xid), reply_of(4), 2 + xid % 3, {}, index);
     ASSERT_LE(cache.size(), 100U);
   }
-  EXPECT_LE(cache.allocate_index(), 100U) << "indexes are reused";
-  EXPECT_TRUE(test::same_bytes(cache.lookup(key_for(0), 9, {}).value().stream.bytes(),
+  EXPECT_TRUE(test::same_bytes(cache.begin(key_for(0), {9}, {}).reply.value().stream.bytes(),
                                reply_of(8).stream.bytes()));
-  EXPECT_TRUE(cache.lookup(key_for(5000), 9, {}));
-  EXPECT_FALSE(cache.lookup(key_for(1), 9, {}));
+  EXPECT_TRUE(cache.begin(key_for(5000), {9}, {}).reply);
+  EXPECT_FALSE(cache.begin(key_for(1), {9}, {}).reply);
 }
 
 TEST(Drc, IsBoundedInBytesAndInTime) {
@@ -51,8 +55,53 @@ TEST(Drc, IsBoundedInBytesAndInTime) {
     cache.insert(key_for(xid), reply_of(300), xid, {}, cache.allocate_index());
   }
   EXPECT_EQ(cache.size(), 3U);
-  EXPECT_TRUE(cache.lookup(key_for(9), 1, TimePoint(std::chrono::minutes(59))));
-  EXPECT_FALSE(cache.lookup(key_for(8), 1, TimePoint(std::chrono::minutes(61))));
+  EXPECT_TRUE(cache.begin(key_for(9), {1}, TimePoint(std::chrono::minutes(59))).reply);
+  EXPECT_FALSE(cache.begin(key_for(8), {1}, TimePoint(std::chrono::minutes(61))).reply);
+}
+
+TEST(Drc, KeepsTheReplyOfACutOffConnectionWhateverLoopsTheBusyOnesAreOn) {
+  Drc cache({.entries = 1600, .most_per_connection = 800, .safe_per_connection = 10}, 16);
+  cache.insert(key_for(0), reply_of(8), 1, {}, cache.allocate_index());
+  for (Xid xid = 1; xid <= 20000; ++xid) {
+    const ConnectionId connection = 2 + xid % 64;
+    const Drc::Index index = cache.begin(key_for(xid), {connection}, {}).index.value();
+    ASSERT_LE(index, 1600U + 16) << "indexes are reused";
+    cache.insert(key_for(xid), reply_of(4), connection, {}, index);
+  }
+  EXPECT_EQ(cache.size(), 1600U);
+  EXPECT_TRUE(cache.begin(key_for(0), {99}, {}).reply);
+}
+
+/// Every thread sends every call, as its own connection. The cache is small enough that evictions
+/// race with the lookups.
+TEST(Drc, NoCallRunsTwiceAtOnceAndNoIndexIsSharedWhenLoopsRace) {
+  constexpr std::size_t kLoops = 16;
+  constexpr Xid kCalls = 300;
+  Drc cache({.entries = 64, .safe_per_connection = 1}, kLoops);
+  std::vector<std::atomic<int>> running(kCalls);
+  std::vector<std::atomic<int>> index_users(64 * (kLoops + 2));
+  const auto send_all = [&](ConnectionId connection) {
+    for (Xid xid = 0; xid < kCalls; ++xid) {
+      const Drc::Lookup found = cache.begin(key_for(xid), {connection}, {});
+      if (found.reply) {
+        EXPECT_TRUE(test::same_bytes(found.reply->stream.bytes(), reply_of(xid).stream.bytes()));
+      } else if (found.index) {
+        EXPECT_EQ(++running[xid], 1);
+        EXPECT_EQ(++index_users.at(*found.index), 1);
+        std::this_thread::yield();
+        --index_users.at(*found.index);
+        --running[xid];
+        cache.insert(key_for(xid), reply_of(xid), connection, {}, *found.index);
+      }
+    }
+  };
+  {
+    std::vector<std::jthread> loops;
+    for (ConnectionId connection = 1; connection <= kLoops; ++connection) {
+      loops.emplace_back(send_all, connection);
+    }
+  }
+  EXPECT_LE(cache.size(), 64U);
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "server/config/command_line.hpp"
 #include "server/config/keys.hpp"
 #include "server/config/loading.hpp"
+#include "server/config/sizing.hpp"
 #include "support/printable.hpp"
 #include "testing/helpers.hpp"
 
@@ -68,12 +69,26 @@ TEST_F(Config, SetsWhatTheCardIsAskedFor) {
   EXPECT_EQ(server("remote-invalidation = off").remote_invalidation, false);
 }
 
+TEST_F(Config, ThreadsAndTheirMemorySuitTheMachineUnlessTheyAreSet) {
+  const auto sized = [&](const std::string& text, std::size_t processors, std::size_t gibibytes) {
+    const ServerOptions options =
+        sized_for_machine(load_text(text).settings, {processors, gibibytes << 30});
+    return std::to_string(options.threads) + " " + std::to_string(options.memory_budget >> 20);
+  };
+  EXPECT_EQ(sized("", 1, 1), "1 256");
+  EXPECT_EQ(sized("threads = auto", 16, 512), "16 2048");
+  EXPECT_EQ(sized("", 256, 64), "64 4096");
+  EXPECT_EQ(sized("threads = 3", 256, 64), "3 384");
+  EXPECT_EQ(sized("memory-budget = 8M", 16, 512), "16 8");
+  expect_one_error(load_text("threads = 0").errors, "not auto, or a number from 1 to 1024");
+}
+
 TEST_F(Config, EachMistakeInALineIsExplained) {
   const std::vector<Mistake> mistakes{
       {"log-levle = debug", "2: unknown key 'log-levle'; did you mean 'log-level'"},
       {"MEMORY_BUDGET = 1G", "2: .*did you mean 'memory-budget'"},
       {"--listen=tcp://[::]", "2: .*did you mean 'listen'"},
-      {"threads = 8", "2: unknown key 'threads'; the keys are exports, listen"},
+      {"vers3 = y", "2: unknown key 'vers3'; the keys are exports, listen"},
       {"rdma-port=20049", "2: unknown key 'rdma-port'; .*'listen = rdma://"},
       {"state-dir = ~/state", "2: state-dir: ~ is not expanded"},
       {"tos = 256", "2: tos: '256' is not a number from 0 to 255"},

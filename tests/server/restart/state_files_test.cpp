@@ -124,6 +124,32 @@ TEST_F(StateFiles, RepliesOfVersion1NeverChange) {
   EXPECT_EQ(log_->transcript(), "");
 }
 
+TEST_F(StateFiles, RepliesInStripesOverrideThoseOfAFileThatHadNone) {
+  std::string whole = block_of("rpcrdma-replies 1 boot\n");
+  for (int slot = 0; slot < 100; ++slot) {
+    whole += block_of("old " + std::to_string(slot));
+  }
+  put("replies", whole);
+  DrcFile first(directory_, log_, "boot");
+  EXPECT_EQ(first.open().blocks, whole);
+  for (std::size_t slot = 0; slot < 200; slot += 2) {
+    first.write(slot, bytes_of("new " + std::to_string(slot)));
+  }
+  EXPECT_EQ(get("replies.1").substr(4096 + 512, 512), block_of("new 8"));
+
+  const DrcFile::Earlier earlier = DrcFile(directory_, log_, "boot").open();
+  const auto records = earlier.records();
+  ASSERT_EQ(records.size(), 199U);
+  for (std::size_t slot = 0; slot < records.size(); ++slot) {
+    const std::string text = (slot % 2 == 0 ? "new " : "old ") + std::to_string(slot);
+    EXPECT_EQ(as_text(records[slot]), slot % 2 == 1 && slot >= 100 ? "" : block_of(text));
+  }
+  EXPECT_EQ(log_->transcript(), "");
+  EXPECT_TRUE(DrcFile(directory_, log_, "next").open().records().empty());
+  EXPECT_TRUE(DrcFile(directory_, log_, "next").open().records().empty());
+  EXPECT_EQ(log_->records("handover_ignored").size(), 1U);
+}
+
 TEST_F(StateFiles, RepliesThatCannotBeTrustedAreLoggedAndReplaced) {
   for (const auto& [line, said] : {std::pair("rpcrdma-replies 1 other\n", "earlier boot"),
                                    std::pair("rpcrdma-replies 2 boot\n", "later release"),

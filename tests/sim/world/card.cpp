@@ -143,6 +143,7 @@ class CardEndpoint final : public fabric::Endpoint, private fabric::EndpointObse
   std::optional<std::uint64_t> bytes_moved() const override {
     return card_.shows_only_completions ? std::nullopt : real_->bytes_moved();
   }
+  std::unique_ptr<fabric::DetachedConnection> detach() override { return real_->detach(); }
   Address local() const override { return real_->local(); }
   Address peer() const override { return real_->peer(); }
 
@@ -301,6 +302,15 @@ class CardFabric final : public fabric::Fabric {
         local, options,
         fabric::wrapping<fabric::Endpoint>(
             std::move(events), [this](auto endpoint) { return wrap(std::move(endpoint), false); }));
+  }
+
+  Result<std::unique_ptr<fabric::Endpoint>, Fault> adopt(
+      fabric::DetachedConnection& connection) override {
+    auto endpoint = real_->adopt(connection);
+    if (!endpoint) {
+      return endpoint.error();
+    }
+    return wrap(std::move(*endpoint), false);
   }
 
  private:

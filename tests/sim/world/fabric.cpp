@@ -30,7 +30,11 @@ class SimEndpoint final : public fabric::Endpoint {
                 .write_proves_path = !pair_->machine.is_iwarp} {
     pair_->machine.adopt(pair_);
   }
-  ~SimEndpoint() override { pair_->destroy(); }
+  ~SimEndpoint() override {
+    if (pair_) {
+      pair_->destroy();
+    }
+  }
 
   void observe(fabric::EndpointObserver& observer) override { pair_->observer = &observer; }
   const fabric::DeviceInfo& device() const override { return device_; }
@@ -76,6 +80,10 @@ class SimEndpoint final : public fabric::Endpoint {
   }
 
   void close(fabric::CloseMode /*mode*/) override { pair_->close(); }
+  std::unique_ptr<fabric::DetachedConnection> detach() override {
+    QueuePair& pair = *pair_;
+    return InTransit<fabric::Endpoint>::of(wrap(std::move(pair_)), pair);
+  }
   Address local() const override { return pair_->local; }
   Address peer() const override { return pair_->peer; }
 
@@ -111,6 +119,11 @@ class SimFabric final : public fabric::Fabric {
     }
     return PortListener<fabric::Endpoint>::open(machine_, machine_.device_ports, local.port(),
                                                 {process_, options, std::move(events)});
+  }
+
+  Result<std::unique_ptr<fabric::Endpoint>, Fault> adopt(
+      fabric::DetachedConnection& connection) override {
+    return InTransit<fabric::Endpoint>::arrive(connection, process_);
   }
 
  private:

@@ -106,7 +106,9 @@ Address Machine::source_for(const Address& peer) {
 
 void Machine::adopt(const std::shared_ptr<ConnectionEnd>& end) {
   std::erase_if(ends_, [](const auto& other) { return other.expired(); });
-  ends_.push_back(end);
+  if (std::ranges::none_of(ends_, [&](const auto& other) { return other.lock() == end; })) {
+    ends_.push_back(end);
+  }
 }
 
 std::vector<std::shared_ptr<ConnectionEnd>> Machine::ends() {

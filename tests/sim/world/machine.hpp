@@ -24,7 +24,7 @@ class Machine;
 /// What it sends arrives in order and late. While the path is broken it is held and tried again.
 class ConnectionEnd : public std::enable_shared_from_this<ConnectionEnd> {
  public:
-  ConnectionEnd(Machine& here, Process& owner) : machine(here), process(owner) {}
+  ConnectionEnd(Machine& here, Process& owner) : machine(here), process(&owner) {}
   ConnectionEnd(const ConnectionEnd&) = delete;
   ConnectionEnd& operator=(const ConnectionEnd&) = delete;
   virtual ~ConnectionEnd() = default;
@@ -40,7 +40,7 @@ class ConnectionEnd : public std::enable_shared_from_this<ConnectionEnd> {
   bool path_is_whole() const;
 
   Machine& machine;
-  Process& process;
+  Process* process;
   Machine* far_machine = nullptr;  ///< Null if the address is nobody's.
   Address local;
   Address peer;
@@ -52,6 +52,28 @@ class ConnectionEnd : public std::enable_shared_from_this<ConnectionEnd> {
 
   std::deque<Task> packets_;
   bool given_up_ = false;
+};
+
+/// A stream or an endpoint on its way from one process to another.
+template <typename Connection>
+struct InTransit final : fabric::DetachedConnection {
+  std::unique_ptr<Connection> connection;
+  ConnectionEnd* end = nullptr;
+
+  static std::unique_ptr<fabric::DetachedConnection> of(std::unique_ptr<Connection> moving,
+                                                        ConnectionEnd& its_end) {
+    auto made = std::make_unique<InTransit>();
+    made->peer = its_end.peer;
+    made->connection = std::move(moving);
+    made->end = &its_end;
+    return made;
+  }
+
+  static std::unique_ptr<Connection> arrive(fabric::DetachedConnection& detached, Process& owner) {
+    auto& self = static_cast<InTransit&>(detached);
+    self.end->process = &owner;
+    return std::move(self.connection);
+  }
 };
 
 /// A listening port. The kernel answers for it even while its process is frozen.

@@ -58,7 +58,7 @@ class SimStream final : public fabric::Stream {
       : alive_(socket->machine.cluster), socket_(std::move(socket)) {
     socket_->machine.adopt(socket_);
   }
-  ~SimStream() override { socket_->close(fabric::CloseMode::abort); }
+  ~SimStream() override { SimStream::close(fabric::CloseMode::abort); }
 
   void observe(fabric::StreamObserver& observer) override {
     socket_->observer = &observer;
@@ -75,7 +75,16 @@ class SimStream final : public fabric::Stream {
   Result<std::size_t, Fault> write(std::span<const iovec> from) override {
     return socket_->write(from);
   }
-  void close(fabric::CloseMode mode) override { socket_->close(mode); }
+  void close(fabric::CloseMode mode) override {
+    if (!is_detached_) {
+      socket_->close(mode);
+    }
+  }
+  std::unique_ptr<fabric::DetachedConnection> detach() override {
+    is_detached_ = true;
+    socket_->observer = nullptr;
+    return InTransit<fabric::Stream>::of(std::make_unique<SimStream>(socket_), *socket_);
+  }
   std::uint64_t bytes_taken() const override { return socket_->bytes_taken; }
   Address local() const override { return socket_->local; }
   Address peer() const override { return socket_->peer; }
@@ -83,6 +92,7 @@ class SimStream final : public fabric::Stream {
  private:
   LeakCounter alive_;
   std::shared_ptr<Socket> socket_;
+  bool is_detached_ = false;
 };
 
 void Socket::start_connect() {
@@ -204,7 +214,7 @@ void Socket::poke() {
   const bool is_ready = fault_ || just_opened_ || (wants_to_write && is_writable()) ||
                         (wants_to_read && (at_end_ || !input_.empty()));
   if (observer != nullptr && is_ready && !std::exchange(poked_, true)) {
-    process.post([socket = self()] { socket->notify(); });
+    process->post([socket = self()] { socket->notify(); });
   }
 }
 
@@ -247,6 +257,11 @@ class SimNetwork final : public fabric::Network {
       fabric::ListenerEvents<fabric::Stream> events) override {
     return PortListener<fabric::Stream>::open(machine_, machine_.stream_ports, local.port(),
                                               {process_, options, std::move(events)});
+  }
+
+  Result<std::unique_ptr<fabric::Stream>, Fault> adopt(
+      fabric::DetachedConnection& connection) override {
+    return InTransit<fabric::Stream>::arrive(connection, process_);
   }
 
  private:

@@ -39,7 +39,7 @@ void QueuePair::send(Function<void(QueuePair&)> on_arrival) {
 }
 
 void QueuePair::tell(Function<void(fabric::EndpointObserver&)> event) {
-  process.post([pair = self(), deliver = std::move(event)] {
+  process->post([pair = self(), deliver = std::move(event)] {
     if (pair->observer != nullptr) {
       deliver(*pair->observer);
     }

@@ -64,13 +64,15 @@ bool Testbed::run_until(const std::function<bool()>& done, Duration timeout) {
 void Testbed::start_server(ServerOptions options) {
   options.logger = server_log;
   service = std::make_unique<TestService>(scheduler(server_host));
-  server = std::make_unique<rpc::ServerCore>(environment(server_host), std::move(options));
+  auto others = server_host.further_environments(options.threads, tuning);
+  server = std::make_unique<rpc::ServerCore>(environment(server_host), std::move(options),
+                                             std::move(others));
   server->serve(service->program());
   url.port = server->listen({url.transport, loop ? url.host : "0.0.0.0", url.port})->url.port;
 }
 
 void Testbed::kill_server() {
-  server_host.process.thaw();
+  server_host.thaw();
   rpc::ServerCore::dispose(std::move(server));
   std::ranges::move(service->violations, std::back_inserter(violations_));
   service.reset();

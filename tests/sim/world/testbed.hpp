@@ -48,7 +48,8 @@ class Testbed {
   [[nodiscard]] bool run_until(const std::function<bool()>& done,
                                Duration timeout = std::chrono::minutes(3));
 
-  /// The first start picks the port, which `url` then has.
+  /// The first start picks the port, which `url` then has. Only a simulated server may have
+  /// several threads.
   void start_server(ServerOptions options = {});
   void kill_server();
   rpc::ClientCore& add_client(ClientOptions options = {});

@@ -10,11 +10,12 @@ checker=(concurrency_checker --seed "${RPCRDMA_CHECKER_SEED:-1}" --seconds "$sec
   --passes 2 --operations $((seconds > 0 ? 200 : 25)))
 checker_log=$work/logs/checker.out
 
+# mount_twice [MORE_OPTIONS_OF_THE_SECOND]
 mount_twice() {
   start_server
   mkdir "$second_dir"
   mount_export proto=softrdma
-  mount_export proto=softrdma 127.0.0.1 "$second_dir"
+  mount_export "proto=softrdma${1:+,$1}" 127.0.0.1 "$second_dir"
   checker+=("$mount_dir" "$second_dir" --server "$export_dir")
   # Version 3 has no locks between nodes, and its server does not know that a file is open.
   [[ -z $version_option ]] || checker+=(--avoid locks --allow stale-reads)
@@ -77,9 +78,9 @@ test_server_faults_break_no_promise() {
   local faults=(kill_and_restart force_reconnect stop_and_restart lose_replies) count=0 status=0
   local end=$((SECONDS + seconds))
   # A phase can be long, and the checker has a watchdog of its own.
-  local RPCRDMA_TEST_TIMEOUT=900
+  local RPCRDMA_TEST_TIMEOUT=900 server_loops=16
   need nft
-  mount_twice
+  mount_twice nconnect=4
   : >"$checker_log"
   # While the server is down, nothing holds its clients' locks against its own processes, or keeps
   # an open file that has lost its name.

@@ -47,11 +47,11 @@ test_direct_io_of_awkward_sizes() {
 
 # Also on version 3.
 test_many_copies_at_once() {
-  local copy pids=()
+  local copy pids=() server_loops=16
   make_awkward_files samples
   cp -r samples "$export_dir/down"
   start_server
-  mount_export proto=softrdma
+  mount_export proto=softrdma,nconnect=8
   for copy in {1..6}; do
     cp -r "$mount_dir/down" "$mount_dir/$copy" &
     pids+=($!)
@@ -60,6 +60,8 @@ test_many_copies_at_once() {
     wait "${pids[copy - 1]}"
     expect_same_tree samples "$export_dir/$copy"
   done
+  expect_json "$(ask_status --json | jq -c '.daemons[0]')" '.threads == 16' \
+    '[.connections[].thread] | unique | length == 8'
 }
 
 # libnfs_copies URL_OPTIONS

@@ -121,7 +121,7 @@ test_after_a_damaged_handover_clients_reclaim() {
 
 has_changed() {
   local status=0
-  cmp -s "$1" "$2" || status=$?
+  cmp -s <(cat "$1"*) "$2" || status=$?
   ((status == 1))
 }
 
@@ -134,7 +134,7 @@ lose_a_reply() {
   mount_export "proto=softrdma,vers=$1,actimeo=600,silence=1"
   stat "$mount_dir"/{.,name} >/dev/null
   [[ $1 == 3 ]] || journal=state/slots
-  cp "$journal" journal.before
+  cat "$journal"* >journal.before
   cut_link sport
   unlink "$mount_dir/name" &
   remover=$!

@@ -193,6 +193,9 @@ std::string daemon_text(const Json& daemon) {
   std::vector<Row> rows = process_rows(daemon);
   rows.push_back({"calls", fmt::format("{}, {} duplicates", show(daemon, "calls"),
                                        show(daemon, "duplicates"))});
+  if (daemon.contains("threads")) {
+    rows.push_back({"threads", show(daemon, "threads")});
+  }
   for (const Json& listener : value_at(daemon, "listeners")) {
     if (listener.contains("problem")) {
       rows.push_back({listener.contains("optional") ? "standing by" : "not listening",

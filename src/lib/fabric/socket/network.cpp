@@ -240,6 +240,12 @@ class SocketNetwork final : public Network {
     return std::unique_ptr<Listener>(std::move(listener));
   }
 
+  Result<std::unique_ptr<Stream>, Fault> adopt(DetachedConnection& connection) override {
+    auto& detached = static_cast<DetachedSocket&>(connection);
+    return SocketStream::adopt(loop_, group_, std::move(detached.socket), SocketStream::State::open,
+                               detached.peer, detached.options);
+  }
+
  private:
   EventLoop& loop_;
   std::shared_ptr<SocketGroup> group_;

@@ -89,12 +89,23 @@ SocketStream::SocketStream(EventLoop& loop, std::shared_ptr<SocketGroup> group, 
       state_(state),
       local_(local_address(socket_.get())),
       peer_(peer),
+      options_(options),
       monitor_(loop, options.silence_timeout,
                [this](Duration silence) { fail(silent_for(silence)); }) {
   reset_on_close(socket_.get());
   if (state_ == State::open) {
     monitor_.start(socket_.get());
   }
+}
+
+std::unique_ptr<DetachedConnection> SocketStream::detach() {
+  auto detached = std::make_unique<DetachedSocket>();
+  detached->peer = peer_;
+  detached->options = options_;
+  watch_ = {};
+  detached->socket = std::move(socket_);
+  close(CloseMode::abort);
+  return detached;
 }
 
 void SocketStream::want(bool readable, bool writable) {

@@ -23,6 +23,11 @@ struct SocketGroup {
   std::uint64_t writes_in_row = 0;  ///< By that socket, since it was last polled in vain.
 };
 
+struct DetachedSocket final : DetachedConnection {
+  UniqueFd socket;
+  PathOptions options;
+};
+
 /// A socket that has all of its group's traffic waits for the answer to a write by reading, while
 /// the loop polls. The read that finds the answer is then the only system call between its
 /// arrival and its handling. At other times, and among several busy sockets, epoll costs less.
@@ -43,6 +48,7 @@ class SocketStream final : public Stream, private detail::Poller {
   Result<std::size_t, Fault> read(std::span<const iovec> into) override;
   Result<std::size_t, Fault> write(std::span<const iovec> from) override;
   void close(CloseMode mode) override;
+  std::unique_ptr<DetachedConnection> detach() override;
   std::uint64_t bytes_taken() const override;
   Address local() const override { return local_; }
   Address peer() const override { return peer_; }
@@ -66,6 +72,7 @@ class SocketStream final : public Stream, private detail::Poller {
   State state_;
   Address local_;
   Address peer_;
+  PathOptions options_;
   Readiness wanted_;
   std::uint64_t bytes_written_ = 0;
   bool has_read_ = false;  ///< Since poll() began.

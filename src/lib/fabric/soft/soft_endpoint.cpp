@@ -44,6 +44,15 @@ SoftEndpoint::SoftEndpoint(Scheduler& scheduler, std::unique_ptr<Stream> stream,
   stream_->observe(*this);
 }
 
+std::unique_ptr<DetachedConnection> SoftEndpoint::detach() {
+  auto detached = std::make_unique<DetachedIwarp>();
+  detached->peer = peer();
+  detached->stream = stream_->detach();
+  detached->request = std::move(request_);
+  state_ = State::closed;
+  return detached;
+}
+
 const DeviceInfo& SoftEndpoint::device() const {
   static const DeviceInfo info{.name = "soft",
                                .max_queue_depth = 16384,

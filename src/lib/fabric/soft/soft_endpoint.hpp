@@ -15,6 +15,11 @@
 
 namespace rpcrdma::fabric::soft {
 
+struct DetachedIwarp final : DetachedConnection {
+  std::unique_ptr<DetachedConnection> stream;
+  std::optional<MpaFrame> request;
+};
+
 /// One iWARP connection. Each post() writes to the stream, as it would ring a doorbell, so the
 /// caller should gather a turn's WRs. Completions are reported at the end of the turn.
 class SoftEndpoint final : public Endpoint, private StreamObserver {
@@ -36,6 +41,7 @@ class SoftEndpoint final : public Endpoint, private StreamObserver {
   int post_receive(Sge sge) override;
   PostResult post(std::span<const WorkRequest> chain) override;
   void close(CloseMode mode) override;
+  std::unique_ptr<DetachedConnection> detach() override;
   std::optional<std::uint64_t> bytes_moved() const override;
   Address local() const override { return stream_->local(); }
   Address peer() const override { return stream_->peer(); }

@@ -173,6 +173,16 @@ class SoftFabric final : public Fabric {
     return std::unique_ptr<Listener>(std::move(listener));
   }
 
+  Result<std::unique_ptr<Endpoint>, Fault> adopt(DetachedConnection& connection) override {
+    auto& detached = static_cast<DetachedIwarp&>(connection);
+    auto stream = network_.adopt(*detached.stream);
+    if (!stream) {
+      return stream.error();
+    }
+    return std::unique_ptr<Endpoint>(std::make_unique<SoftEndpoint>(scheduler_, *std::move(stream),
+                                                                    std::move(detached.request)));
+  }
+
  private:
   Scheduler& scheduler_;
   Network& network_;

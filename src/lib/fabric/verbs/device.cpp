@@ -8,6 +8,7 @@
 #include <cerrno>
 
 #include "lib/fabric/verbs/diagnosis.hpp"
+#include "support/processors.hpp"
 #include "support/unique_fd.hpp"
 
 namespace rpcrdma::fabric::verbs {
@@ -180,6 +181,7 @@ Device::Device(ibv_context* context, const ibv_device_attr& claims)
       info_(summarize(*context->device, claims)),
       max_completions_(limited(claims.max_cqe, 1, kMaxCompletions)),
       is_soft_iwarp_(claims.vendor_id == kSoftIwarpVendor),
+      numa_node_(numa_node_of_device(context->device->ibdev_path)),
       identity_(identity_of(*context->device)) {
   // siw lends the pages of an unsignalled WR to TCP, and completes the next WR before TCP has done
   // with them. A buffer that is then reused would change bytes that are yet to be sent.

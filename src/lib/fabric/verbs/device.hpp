@@ -66,6 +66,7 @@ class Device {
   bool is_iwarp() const { return !info_.write_proves_path; }
   bool is_soft_roce() const { return info_.repeats_mw_operations; }
   bool is_soft_iwarp() const { return is_soft_iwarp_; }
+  std::optional<int> numa_node() const { return numa_node_; }
   std::uint32_t max_completions() const { return max_completions_; }
 
   /// These take a port that of() has seen.
@@ -116,6 +117,7 @@ class Device {
   DeviceInfo info_;
   std::uint32_t max_completions_;
   bool is_soft_iwarp_;
+  std::optional<int> numa_node_;
   std::atomic<unsigned> disabled_ = 0;
   /// The inode number of its entry in sysfs, which a device that is added again does not share.
   std::optional<ino_t> identity_;

@@ -15,6 +15,12 @@
 
 namespace rpcrdma::fabric::verbs {
 
+struct DetachedRequest final : DetachedConnection {
+  std::shared_ptr<Device> device;
+  CmEvent request;
+  PathOptions options;
+};
+
 /// One RDMA connection. verbs_endpoint.cpp has its resources and posts its WRs,
 /// verbs_endpoint_cm.cpp opens and closes it, and verbs_endpoint_cq.cpp takes its completions.
 class VerbsEndpoint final : public Endpoint, private EventHandler, private CompletionHandler {
@@ -42,6 +48,7 @@ class VerbsEndpoint final : public Endpoint, private EventHandler, private Compl
   PostResult post(std::span<const WorkRequest> chain) override;
   void close(CloseMode mode) override;
   void when_released(Task on_released) override;
+  std::unique_ptr<DetachedConnection> detach() override;
   void describe(ConnectionStatus& status) const override;
   Address local() const override { return local_; }
   Address peer() const override { return peer_; }

@@ -80,7 +80,23 @@ VerbsEndpoint::VerbsEndpoint(EventRouter& router, CmId id, Role role, const Path
       cause_timer_(router.loop()),
       nudge_timer_(router.loop()) {}
 
+std::unique_ptr<DetachedConnection> VerbsEndpoint::detach() {
+  auto detached = std::make_unique<DetachedRequest>();
+  detached->peer = peer_;
+  detached->numa_node = device_->numa_node();
+  detached->device = device_;
+  detached->options = options_;
+  detached->request.handshake = std::move(negotiated_);
+  detached->request.request_id = std::exchange(handshake_, nullptr)->take_id();
+  router_.leave(handler_id_);
+  state_ = State::closed;
+  return detached;
+}
+
 VerbsEndpoint::~VerbsEndpoint() {
+  if (!handshake_) {
+    return;  // It was detached.
+  }
   close(CloseMode::abort);
   if (!is_released_) {
     handshake_->disconnect(close_mode_);

@@ -154,6 +154,18 @@ class VerbsFabric final : public Fabric {
     return std::unique_ptr<Listener>(std::move(listener));
   }
 
+  Result<std::unique_ptr<Endpoint>, Fault> adopt(DetachedConnection& connection) override {
+    auto& detached = static_cast<DetachedRequest&>(connection);
+    if (const auto moved = router_.migrate(detached.request.request_id); !moved) {
+      return moved.error();
+    }
+    if (auto endpoint = VerbsEndpoint::answer(router_, std::move(detached.request), detached.device,
+                                              detached.options)) {
+      return endpoint;
+    }
+    return device_removed(detached.device->name());
+  }
+
  private:
   EventRouter router_;
 };

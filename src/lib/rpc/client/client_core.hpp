@@ -33,7 +33,7 @@ class ClientCore final : private Path::Owner, private transport::CallOwner {
   void cancel(CallId id);
   bool replace_arguments(CallId id, Message arguments);
   void reconnect() { paths_.reconnect(); }
-  void serve(Program program) { dispatcher_->add(std::move(program)); }
+  void serve(Program program) { dispatcher_->add(std::make_shared<Program>(std::move(program))); }
   void watch(ConnectionWatcher watcher) { watch_.set(std::move(watcher)); }
   ClientStatus status() const;
 

@@ -2,24 +2,29 @@
 
 // src/lib/rpc/drc is the duplicate request cache (DRC). It keeps the replies to non-idempotent
 // (`run_once`) calls, so that a retransmission gets the first reply and does not run again. The
-// Dispatcher looks calls up and inserts replies, on the loop's thread; only the journal is written
-// from other threads. The cache itself does no I/O and reads no clock.
+// Dispatchers of all of a server's loops look calls up in it, and insert replies. The cache itself
+// does no I/O and reads no clock.
 //
 // A reply that its caller never saw is always among the last few on its connection, since that
 // connection has stopped moving. So the DRC keeps the newest replies of each connection, and busy
 // connections cannot evict those of a connection that is cut off.
 
+#include <boost/container/small_vector.hpp>
 #include <compare>
 #include <cstddef>
 #include <cstdint>
-#include <list>
 #include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
 #include <set>
 #include <span>
 #include <vector>
 
+#include "lib/base/intrusive.hpp"
 #include "lib/rpc/rpc_message.hpp"
 #include "rpcrdma/address.hpp"
+#include "support/cache_line.hpp"
 
 namespace rpcrdma::rpc {
 
@@ -43,15 +48,22 @@ struct DrcKey {
   auto operator<=>(const DrcKey&) const = default;
 };
 
-/// The duplicate request cache: completed calls only. The Dispatcher tracks those in progress.
+struct Caller;
+
+/// The duplicate request cache. Any thread may call it, since a retransmission may come on another
+/// loop than its original.
+///
+/// Entries are found through stripes, by key, and evicted through partitions, by connection. Each
+/// has a lock of its own, and a stripe's is taken before a partition's.
 class Drc {
  public:
   struct Limits {
-    std::size_t entries = 65536;
-    std::size_t bytes = std::size_t{32} << 20;
+    std::size_t entries = 65536;                ///< Split evenly among the partitions.
+    std::size_t bytes = std::size_t{32} << 20;  ///< For each partition.
     std::size_t most_per_connection = 4096;
 
-    /// A connection keeps this many entries until every other connection is down to as few.
+    /// A connection keeps this many entries until every other connection of its partition is down
+    /// to as few.
     std::size_t safe_per_connection = 256;
 
     /// An equal call after this long is more likely a rebooted client's than a retransmission.
@@ -62,50 +74,104 @@ class Drc {
   /// Server::record_replies.
   using Index = std::size_t;
 
-  explicit Drc(Limits limits) : limits_(limits) {}
+  /// One copy of a call, and where its reply goes.
+  struct Transmission {
+    ConnectionId connection = 0;
+    std::uint64_t request_id = 0;
+    std::weak_ptr<Caller> caller;
+  };
+
+  struct Lookup {
+    bool is_duplicate = false;
+
+    /// Of a duplicate. With none, the original is still running, and insert() will name this copy.
+    std::optional<Message> reply;
+
+    /// Of a new call, which must end in insert(). It has none if an equal call is running.
+    std::optional<Index> index;
+  };
+
+  explicit Drc(Limits limits, std::size_t loops = 1);
+  Drc(const Drc&) = delete;
+  Drc& operator=(const Drc&) = delete;
+
+  /// Looks a call up, and enters it as running if it is new. On a hit, the entry becomes the newest
+  /// of that connection. Unless `may_be_duplicate`, the call counts as new whatever is found.
+  Lookup begin(const DrcKey& key, Transmission call, TimePoint now, bool may_be_duplicate = true);
 
   /// The caller owns the index until it passes it to free_index(), insert() or insert_owned().
   Index allocate_index();
-  void free_index(Index index) { free_indexes_.push_back(index); }
+  void free_index(Index index);
 
-  /// Inserts a copy of the reply, in ordinary memory.
-  void insert(const DrcKey& key, const Message& reply, ConnectionId connection, TimePoint now,
-              Index index);
+  /// Inserts a copy of the reply, in ordinary memory. Returns the duplicates that wait for it.
+  std::vector<Transmission> insert(const DrcKey& key, const Message& reply, ConnectionId connection,
+                                   TimePoint now, Index index);
 
   /// Inserts the reply itself, with no copy.
-  void insert_owned(const DrcKey& key, Message reply, ConnectionId connection, TimePoint made,
-                    Index index);
+  std::vector<Transmission> insert_owned(const DrcKey& key, Message reply, ConnectionId connection,
+                                         TimePoint made, Index index);
 
-  /// The DRC lookup. On a hit, the entry becomes the newest of `connection`.
-  std::optional<Message> lookup(const DrcKey& key, ConnectionId connection, TimePoint now);
-
-  std::size_t size() const { return entries_.size(); }
+  /// The calls that have a reply.
+  std::size_t size();
   const Limits& limits() const { return limits_; }
 
  private:
-  struct Entry;
-  using Entries = std::map<DrcKey, Entry>;
-  using Order = std::list<const DrcKey*>;  ///< Oldest first.
+  struct OfPartition;
+  struct OfConnection;
+  struct Partition;
 
-  struct Entry {
+  struct Entry : ListHook<OfPartition>, ListHook<OfConnection> {
+    // Guarded by the stripe. They stay as they are while the entry is listed.
+    const DrcKey* key = nullptr;
+    Partition* partition = nullptr;  ///< Null while the call runs.
+    std::uint64_t serial = 0;        ///< Tells this reply from any other with the same key.
+    std::vector<Transmission> waiting;
     Message reply;
     TimePoint made;
     ConnectionId connection = 0;
     Index index = 0;
-    Order::iterator overall;
-    Order::iterator in_connection;
+
+    /// Guarded by the partition. An evicted entry stays in its stripe for a moment longer.
+    bool is_listed = false;
   };
 
-  /// The caller then owns the entry's index.
-  Entry extract(Entries::iterator found);
-  void evict(const DrcKey& key) { free_index(extract(entries_.find(key)).index); }
+  struct alignas(kCacheLineSize) Stripe {
+    std::mutex mutex;
+    std::map<DrcKey, Entry> entries;
+    std::uint64_t last_serial = 0;
+  };
+
+  struct alignas(kCacheLineSize) Partition {
+    std::mutex mutex;
+    IntrusiveList<Entry, OfPartition> entries;  ///< Oldest first, as are those of a connection.
+    std::map<ConnectionId, IntrusiveList<Entry, OfConnection>> by_connection;
+    std::set<ConnectionId> over_safe_share;
+    std::size_t bytes = 0;
+    std::vector<Index> free_indexes;  ///< A few, so that a full cache needs no shared ones.
+  };
+
+  using Evicted = boost::container::small_vector<std::pair<DrcKey, std::uint64_t>, 2>;
+
+  Stripe& stripe_of(const DrcKey& key);
+  Partition& partition_of(ConnectionId connection);
+  Index index_for(ConnectionId connection);
+
+  // The caller holds the entry's stripe.
+  void list(Entry& entry, ConnectionId connection, Evicted& evicted);
+  bool withdraw(Entry& entry);
+
+  // The caller holds the partition.
+  void unlist(Partition& partition, Entry& entry) const;
+  void evict(Partition& partition, Entry& entry, Evicted& evicted);
+
+  /// The caller holds no lock.
+  void erase(const Evicted& evicted);
 
   Limits limits_;
-  Entries entries_;
-  std::size_t bytes_ = 0;
-  Order overall_;
-  std::map<ConnectionId, Order> by_connection_;
-  std::set<ConnectionId> over_safe_share_;
+  std::vector<Stripe> stripes_;
+  std::vector<Partition> partitions_;
+
+  std::mutex indexes_mutex_;  ///< Taken last.
   Index next_index_ = 0;
   std::vector<Index> free_indexes_;
 };

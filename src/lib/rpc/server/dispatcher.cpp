@@ -1,6 +1,6 @@
 #include "lib/rpc/server/dispatcher.hpp"
 
-#include <algorithm>
+#include <utility>
 
 #include "lib/base/recycling.hpp"
 #include "support/invariant.hpp"
@@ -14,38 +14,61 @@ constexpr std::size_t kWeightOfAnyCall = 2048;
 
 constexpr std::size_t kMostSpareRequests = 1024;
 
+/// On the caller's loop.
+void send_to(const Caller& caller, transport::RequestId request_id, Message reply) {
+  if (caller.channel != nullptr) {
+    caller.channel->send_reply(request_id, {.body = std::move(reply)});
+  }
+}
+
+/// From any thread.
+void post_to(const std::shared_ptr<Caller>& caller, transport::RequestId request_id,
+             Message reply) {
+  caller->mailbox->post([caller, request_id, message = std::move(reply)]() mutable {
+    send_to(*caller, request_id, std::move(message));
+  });
+}
+
+/// A reply that leaves when the last loop that shares this object has let go of it.
+struct WithheldReply {
+  ~WithheldReply() { post_to(caller, request_id, std::move(reply)); }
+
+  std::shared_ptr<Caller> caller;
+  transport::RequestId request_id = 0;
+  Message reply;
+};
+
 }  // namespace
 
-void Dispatcher::add(Program program) {
-  program.procedures.try_emplace(0, Procedure{[](Request request) { request.reply({}); }});
-  auto& versions = programs_[program.number];
-  const std::uint32_t version = program.version;
+void Dispatcher::add(std::shared_ptr<const Program> program) {
+  auto& versions = programs_[program->number];
+  const std::uint32_t version = program->version;
   const bool is_new = versions.try_emplace(version, std::move(program)).second;
   invariant(is_new, "each version of a program is served once");
 }
 
-void Dispatcher::add_for_others(Procedure procedure) {
-  invariant(!for_others_.handler, "other programs are given one handler");
-  for_others_ = std::move(procedure);
-}
-
-RestoredReplies Dispatcher::record_replies(std::span<const std::span<const std::byte>> earlier,
-                                           ReplyRecorder recorder) {
-  invariant(recorder && !journal_ && calls_ == 0, "replies get one recorder, before any call");
-  journal_ = std::make_shared<DrcJournal>(std::move(recorder));
-  return journal_->restore(earlier, drc_, scheduler_.now());
+void Dispatcher::add_for_others(std::shared_ptr<const Procedure> procedure) {
+  invariant(!for_others_, "other programs are given one handler");
+  for_others_ = procedure->handler ? std::move(procedure) : nullptr;
 }
 
 std::shared_ptr<Caller> Dispatcher::attach(const Origin& origin, transport::Channel& channel) {
   return callers_[origin.connection] = std::make_shared<Caller>(
-             Caller{scheduler_, origin, *this, weak_from_this(), &channel});
+             Caller{scheduler_, mailbox_, shared_, origin, *this, weak_from_this(), &channel});
 }
 
 void Dispatcher::detach(ConnectionId id) {
   if (const auto node = callers_.extract(id)) {
     Caller& caller = *node.mapped();
     caller.channel = nullptr;
-    orphans_.add(caller.origin.peer, caller.running_weight);
+    forget_alias(caller);
+    shared_->orphans.add(caller.origin.peer, caller.running_weight);
+  }
+}
+
+void Dispatcher::forget_alias(Caller& caller) {
+  if (const std::optional<Address> alias = std::exchange(caller.alias, std::nullopt)) {
+    shared_->introduced.remove(*alias, caller.origin.connection);
   }
 }
 
@@ -83,7 +106,7 @@ void Dispatcher::dispatch(const std::shared_ptr<Caller>& caller, transport::Inco
   request->bulk_room = std::move(incoming.bulk_room);
   request->credits = incoming.credits;
   // A peer chooses the numbers of other programs, and must not fill the table with them.
-  if (procedure != &for_others_) {
+  if (procedure != for_others_.get()) {
     request->call_timer =
         statistics_.begin(call.program, call.version, call.procedure, argument_bytes, now);
   }
@@ -92,9 +115,8 @@ void Dispatcher::dispatch(const std::shared_ptr<Caller>& caller, transport::Inco
 
 const Procedure* Dispatcher::admit(detail::RequestState& request, Message&& call, TimePoint now) {
   Caller& caller = *request.caller;
-  const ReplyTarget target{caller.origin.connection, request.request_id};
   if (const Result<void, Buffer> decoded = decode_call(std::move(call), request.call); !decoded) {
-    send(target, {.stream = decoded.error().share()});
+    send_to(caller, request.request_id, {.stream = decoded.error().share()});
     return nullptr;
   }
   if (request.call.program == introduction::kProgram && take_introduction(request)) {
@@ -103,7 +125,7 @@ const Procedure* Dispatcher::admit(detail::RequestState& request, Message&& call
   caller.first_procedure = caller.first_procedure.value_or(request.call.procedure);
   const Result<const Procedure*, Buffer> procedure = find_procedure(request.call);
   if (!procedure) {
-    send(target, {.stream = procedure.error().share()});
+    send_to(caller, request.request_id, {.stream = procedure.error().share()});
     return nullptr;
   }
   return (*procedure)->run_once && is_duplicate(request, **procedure, now) ? nullptr : *procedure;
@@ -119,16 +141,17 @@ bool Dispatcher::is_duplicate(detail::RequestState& request, const Procedure& pr
   // the same key, and a match counts only if the connection shows other signs of retransmitting:
   // a client with calls to retransmit begins with a NULL call, or with an introduction.
   const bool may_be_retransmission =
-      &procedure != &for_others_ || caller.first_procedure == 0U || caller.alias;
-  if (may_be_retransmission &&
-      answer_from_drc(key, {caller.origin.connection, request.request_id})) {
-    ++duplicates_;
-    return true;
+      &procedure != for_others_.get() || caller.first_procedure == 0U || caller.alias;
+  Drc::Lookup found =
+      shared_->drc.begin(key, {caller.origin.connection, request.request_id, request.caller}, now,
+                         may_be_retransmission);
+  if (found.reply) {
+    send_to(caller, request.request_id, std::move(*found.reply));
+  } else if (found.index) {
+    request.drc_reservation = DrcReservation{key, *found.index, now, shared_->journal.get()};
   }
-  if (in_progress_.try_emplace(key).second) {
-    request.drc_reservation = DrcReservation{key, drc_.allocate_index(), now, journal_};
-  }
-  return false;
+  duplicates_ += found.is_duplicate ? 1 : 0;
+  return found.is_duplicate;
 }
 
 bool Dispatcher::take_introduction(const detail::RequestState& request) {
@@ -143,22 +166,41 @@ bool Dispatcher::take_introduction(const detail::RequestState& request) {
     return false;
   }
   Caller& caller = *request.caller;
-  caller.alias = introduction::alias_of(theirs->client);
-  caller.id_at_client = theirs->connection;
-  std::vector<ConnectionId> abandoned;
-  for (const auto& [id, other] : callers_) {
-    if (other->alias == caller.alias && other.get() != &caller &&
-        theirs->live.has_abandoned(other->id_at_client)) {
-      abandoned.push_back(id);
-    }
+  const Address alias = introduction::alias_of(theirs->client);
+  if (caller.alias != alias) {
+    forget_alias(caller);
+    caller.alias = alias;
   }
-  std::ranges::sort(abandoned);
-  for (const ConnectionId id : abandoned) {
-    close_(id);
-  }
-  send({caller.origin.connection, request.request_id},
-       prepend(encode_success(call.xid), introduction::encode(*instance_id_)));
+  close_then_answer(
+      shared_->introduced.introduce(alias, caller.origin.connection, request.caller, *theirs),
+      request);
   return true;
+}
+
+/// The answer promises that no further call comes from the abandoned connections, on any loop.
+void Dispatcher::close_then_answer(const std::vector<std::shared_ptr<Caller>>& abandoned,
+                                   const detail::RequestState& introduction) {
+  Message reply =
+      prepend(encode_success(introduction.call.xid), introduction::encode(*instance_id_));
+  std::shared_ptr<WithheldReply> withheld;
+  for (const std::shared_ptr<Caller>& other : abandoned) {
+    if (other->mailbox == mailbox_) {
+      close_(other->origin.connection);
+      continue;
+    }
+    if (!withheld) {
+      withheld.reset(
+          new WithheldReply{introduction.caller, introduction.request_id, reply.share()});
+    }
+    other->mailbox->post([other, withheld] {
+      if (other->channel != nullptr) {
+        other->dispatcher.close_(other->origin.connection);
+      }
+    });
+  }
+  if (!withheld) {
+    send_to(*introduction.caller, introduction.request_id, std::move(reply));
+  }
 }
 
 Result<const Procedure*, Buffer> Dispatcher::find_procedure(const DecodedCall& call) {
@@ -168,8 +210,8 @@ Result<const Procedure*, Buffer> Dispatcher::find_procedure(const DecodedCall& c
     return recent.procedure;
   }
   const auto program = programs_.find(call.program);
-  if (program == programs_.end() && for_others_.handler) {
-    return &for_others_;
+  if (program == programs_.end() && for_others_) {
+    return for_others_.get();
   }
   if (program == programs_.end()) {
     return encode_no_program(call.xid);
@@ -179,27 +221,14 @@ Result<const Procedure*, Buffer> Dispatcher::find_procedure(const DecodedCall& c
   if (version == versions.end()) {
     return encode_no_version(call.xid, versions.begin()->first, versions.rbegin()->first);
   }
-  const auto procedure = version->second.procedures.find(call.procedure);
-  if (procedure == version->second.procedures.end() || !procedure->second.handler) {
+  const auto& procedures = version->second->procedures;
+  const auto listed = procedures.find(call.procedure);
+  if (listed == procedures.end() ? call.procedure != 0 : !listed->second.handler) {
     return encode_no_procedure(call.xid);
   }
-  recent = {call.program, call.version, call.procedure, &procedure->second};
+  recent = {call.program, call.version, call.procedure,
+            listed == procedures.end() ? &null_procedure_ : &listed->second};
   return recent.procedure;
-}
-
-bool Dispatcher::answer_from_drc(const DrcKey& key, ReplyTarget target) {
-  if (const auto found = in_progress_.find(key); found != in_progress_.end()) {
-    // Each retransmission that stays holds a credit of a live connection, which bounds the list.
-    std::erase_if(found->second,
-                  [&](ReplyTarget copy) { return !callers_.contains(copy.connection); });
-    found->second.push_back(target);
-    return true;
-  }
-  std::optional<Message> reply = drc_.lookup(key, target.connection, scheduler_.now());
-  if (reply) {
-    send(target, std::move(*reply));
-  }
-  return reply.has_value();
 }
 
 void Dispatcher::complete(RequestPointer request, RpcMessage&& reply,
@@ -210,7 +239,7 @@ void Dispatcher::complete(RequestPointer request, RpcMessage&& reply,
   --running_;
   caller.running_weight -= request->weight;
   if (caller.channel == nullptr) {
-    orphans_.remove(origin.peer, request->weight);
+    shared_->orphans.remove(origin.peer, request->weight);
   }
   request->call_timer.end(result_bytes, now);
   if (!request->problem.empty()) {
@@ -231,18 +260,14 @@ void Dispatcher::complete(RequestPointer request, RpcMessage&& reply,
 void Dispatcher::enter_in_drc(const detail::RequestState& request, const Message& reply,
                               TimePoint now) {
   const DrcReservation& reservation = *request.drc_reservation;
-  const std::vector<ReplyTarget> copies = std::move(in_progress_.extract(reservation.key).mapped());
-  const ConnectionId latest =
-      copies.empty() ? request.caller->origin.connection : copies.back().connection;
-  drc_.insert(reservation.key, reply, latest, now, reservation.index);
-  for (const ReplyTarget copy : copies) {
-    send(copy, reply.share());
-  }
-}
-
-void Dispatcher::send(ReplyTarget target, Message reply) {
-  if (const auto found = callers_.find(target.connection); found != callers_.end()) {
-    found->second->channel->send_reply(target.request_id, {.body = std::move(reply)});
+  for (const Drc::Transmission& copy : shared_->drc.insert(
+           reservation.key, reply, request.caller->origin.connection, now, reservation.index)) {
+    const std::shared_ptr<Caller> caller = copy.caller.lock();
+    if (caller && caller->mailbox == mailbox_) {
+      send_to(*caller, copy.request_id, reply.share());
+    } else if (caller) {
+      post_to(caller, copy.request_id, reply.share());
+    }
   }
 }
 

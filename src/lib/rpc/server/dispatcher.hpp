@@ -9,12 +9,14 @@
 #include <unordered_map>
 #include <vector>
 
+#include "lib/base/mailbox.hpp"
 #include "lib/rpc/call_statistics.hpp"
 #include "lib/rpc/connection_log.hpp"
 #include "lib/rpc/drc/drc.hpp"
 #include "lib/rpc/drc/drc_journal.hpp"
 #include "lib/rpc/introduction.hpp"
 #include "lib/rpc/rpc_message.hpp"
+#include "lib/rpc/server/introduced_clients.hpp"
 #include "lib/rpc/server/orphaned_calls.hpp"
 #include "lib/transport/channel.hpp"
 #include "rpcrdma/program.hpp"
@@ -29,11 +31,14 @@ struct Origin {
 };
 
 class Dispatcher;
+struct SharedDispatch;
 
 /// What a dispatcher knows of one connection. The connection's requests share it, and may outlive
 /// both. Off the loop's thread, only the constant members may be read.
 struct Caller {
   Scheduler& scheduler;
+  const std::shared_ptr<Mailbox> mailbox;  ///< The dispatcher's.
+  const std::shared_ptr<SharedDispatch> shared;
   const Origin origin;
   Dispatcher& dispatcher;
   const std::weak_ptr<Dispatcher> dispatcher_lifetime;
@@ -41,8 +46,7 @@ struct Caller {
   transport::Channel* channel = nullptr;  ///< Null once it is detached.
   std::size_t running_weight = 0;         ///< Of its calls that are running.
   std::optional<std::uint32_t> first_procedure;
-  std::optional<Address> alias;   ///< Of a client that has introduced itself.
-  ConnectionId id_at_client = 0;  ///< That client's own id for the connection.
+  std::optional<Address> alias;  ///< Of a client that has introduced itself.
 };
 
 /// The DRC entry that a non-idempotent call will fill when it is answered.
@@ -50,22 +54,44 @@ struct DrcReservation {
   DrcKey key;
   Drc::Index index = 0;
   TimePoint began;
-  std::shared_ptr<DrcJournal> journal;  ///< May be null.
+  DrcJournal* journal = nullptr;  ///< The caller keeps it alive.
 };
 
-/// Runs incoming calls, on either end of a connection, and gives each exactly one answer. It
-/// consults the duplicate request cache (DRC) for non-idempotent procedures. Requests hold it
-/// weakly, so make it with std::make_shared.
+/// What the dispatchers of a server's loops have in common.
+struct SharedDispatch {
+  explicit SharedDispatch(std::size_t loops = 1, std::size_t orphan_bytes = SIZE_MAX)
+      : drc({}, loops), orphans(orphan_bytes) {}
+
+  Drc drc;
+  OrphanedCalls orphans;
+  IntroducedClients introduced;
+  std::unique_ptr<DrcJournal> journal;  ///< Only if replies are recorded. Set before any call.
+};
+
+/// Runs one loop's incoming calls, on either end of a connection, and gives each exactly one
+/// answer. It consults the duplicate request cache (DRC) for non-idempotent procedures. Requests
+/// hold it weakly, so make it with std::make_shared.
 class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
  public:
   using RequestPointer = std::unique_ptr<detail::RequestState>;
 
-  Dispatcher(Scheduler& scheduler, ConnectionLog& log) : scheduler_(scheduler), log_(log) {}
+  Dispatcher(std::shared_ptr<Mailbox> mailbox, ConnectionLog& log,
+             std::shared_ptr<SharedDispatch> shared)
+      : scheduler_(mailbox->loop()),
+        mailbox_(std::move(mailbox)),
+        log_(log),
+        shared_(std::move(shared)) {}
 
-  void add(Program program);
-  void add_for_others(Procedure procedure);
-  RestoredReplies record_replies(std::span<const std::span<const std::byte>> earlier,
-                                 ReplyRecorder recorder);
+  /// One that shares nothing, as a client's.
+  Dispatcher(Scheduler& scheduler, ConnectionLog& log)
+      : Dispatcher(std::make_shared<Mailbox>(scheduler), log, std::make_shared<SharedDispatch>()) {}
+
+  Dispatcher(const Dispatcher&) = delete;
+  Dispatcher& operator=(const Dispatcher&) = delete;
+  ~Dispatcher() { mailbox_->close(); }
+
+  void add(std::shared_ptr<const Program> program);
+  void add_for_others(std::shared_ptr<const Procedure> procedure);
 
   /// `close` ends a connection that its client has abandoned, so that no further call comes from
   /// it.
@@ -87,19 +113,13 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   void complete(RequestPointer request, RpcMessage&& reply,
                 std::optional<std::size_t> result_bytes);
 
-  bool records_replies() const { return journal_ != nullptr; }
   std::size_t running() const { return running_; }
-  const OrphanedCalls& orphans() const { return orphans_; }
+  const OrphanedCalls& orphans() const { return shared_->orphans; }
   std::uint64_t calls() const { return calls_; }
   std::uint64_t duplicates() const { return duplicates_; }
   const CallStatistics& statistics() const { return statistics_; }
 
  private:
-  struct ReplyTarget {
-    ConnectionId connection = 0;
-    transport::RequestId request_id = 0;
-  };
-
   struct Route {
     std::uint32_t program = 0;
     std::uint32_t version = 0;
@@ -118,26 +138,25 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
 
   Result<const Procedure*, Buffer> find_procedure(const DecodedCall& call);
   bool is_duplicate(detail::RequestState& request, const Procedure& procedure, TimePoint now);
-  bool answer_from_drc(const DrcKey& key, ReplyTarget target);
   void enter_in_drc(const detail::RequestState& request, const Message& reply, TimePoint now);
-  void send(ReplyTarget target, Message reply);
+  void close_then_answer(const std::vector<std::shared_ptr<Caller>>& abandoned,
+                         const detail::RequestState& introduction);
+  void forget_alias(Caller& caller);
 
   Scheduler& scheduler_;
+  std::shared_ptr<Mailbox> mailbox_;
   ConnectionLog& log_;
-  Procedure for_others_;
+  std::shared_ptr<SharedDispatch> shared_;
+  std::shared_ptr<const Procedure> for_others_;
+  const Procedure null_procedure_{[](Request request) { request.reply({}); }};
   std::optional<introduction::InstanceId> instance_id_;
   Function<void(ConnectionId)> close_;
-  std::map<std::uint32_t, std::map<std::uint32_t, Program>> programs_;  ///< By number and version.
+  /// By number and version.
+  std::map<std::uint32_t, std::map<std::uint32_t, std::shared_ptr<const Program>>> programs_;
   std::array<Route, 32> recent_routes_{};  ///< By procedure number, to spare most lookups.
   std::unordered_map<ConnectionId, std::shared_ptr<Caller>> callers_;  ///< Those attached.
   std::vector<RequestPointer> spare_requests_;
 
-  /// Non-idempotent calls that are running, with the retransmissions that wait for their reply.
-  std::map<DrcKey, std::vector<ReplyTarget>> in_progress_;
-  Drc drc_{{}};
-  std::shared_ptr<DrcJournal> journal_;  ///< Only if replies are recorded.
-
-  OrphanedCalls orphans_;
   CallStatistics statistics_;
   std::size_t running_ = 0;
   std::uint64_t calls_ = 0;

@@ -11,11 +11,11 @@ constexpr Duration kRetryPeriod = std::chrono::milliseconds(500);
 
 PersistentListener::PersistentListener(Scheduler& scheduler, transport::ChannelFactory& factory,
                                        ConnectionLog& log, Url url, Address address,
-                                       OnChannel on_channel)
+                                       Receiver receiver)
     : factory_(factory),
       log_(log),
       address_(address),
-      on_channel_(std::move(on_channel)),
+      receiver_(std::move(receiver)),
       status_{.url = std::move(url)},
       retry_(scheduler) {}
 
@@ -36,16 +36,18 @@ Result<void> PersistentListener::start() {
 
 Result<void, Fault> PersistentListener::try_to_listen() {
   listener_.reset();
-  auto listener = factory_.listen(
-      address_,
-      {.on_connection =
-           [this](std::unique_ptr<transport::Channel> channel) { on_channel_(std::move(channel)); },
-       .on_lost = [this](const Fault& fault) { retry_after(fault, LogLevel::warn); },
-       .on_refused =
-           [this](const Address& peer, const Fault& fault) {
-             log_.accept_failed(
-                 {.transport = status_.url.transport, .peer = peer, .local = address_}, fault);
-           }});
+  fabric::ListenerEvents<transport::Channel> events{
+      .on_connection = [this](auto channel) { receiver_.on_connection(std::move(channel)); },
+      .on_lost = [this](const Fault& fault) { retry_after(fault, LogLevel::warn); },
+      .on_refused =
+          [this](const Address& peer, const Fault& fault) {
+            log_.accept_failed(
+                {.transport = status_.url.transport, .peer = peer, .local = address_}, fault);
+          }};
+  if (receiver_.on_detached) {
+    events.on_detached = [this](auto connection) { receiver_.on_detached(std::move(connection)); };
+  }
+  auto listener = factory_.listen(address_, std::move(events));
   if (!listener) {
     return listener.error();
   }

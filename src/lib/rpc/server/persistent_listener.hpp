@@ -11,10 +11,14 @@ namespace rpcrdma::rpc {
 /// back.
 class PersistentListener {
  public:
-  using OnChannel = Function<void(std::unique_ptr<transport::Channel>)>;
+  /// As in fabric::ListenerEvents.
+  struct Receiver {
+    Function<void(std::unique_ptr<transport::Channel>)> on_connection;
+    Function<void(std::unique_ptr<fabric::DetachedConnection>)> on_detached;
+  };
 
   PersistentListener(Scheduler& scheduler, transport::ChannelFactory& factory, ConnectionLog& log,
-                     Url url, Address address, OnChannel on_channel);
+                     Url url, Address address, Receiver receiver);
 
   /// Fails only for a cause that retrying will not cure, such as a port that is in use.
   Result<void> start();
@@ -28,7 +32,7 @@ class PersistentListener {
   transport::ChannelFactory& factory_;
   ConnectionLog& log_;
   Address address_;
-  OnChannel on_channel_;
+  Receiver receiver_;
   ListenerStatus status_;
   Timer retry_;
   std::unique_ptr<fabric::Listener> listener_;

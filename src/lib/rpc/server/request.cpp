@@ -27,9 +27,10 @@ void deliver(State&& state, Message&& reply, bool needs_header,
 
 [[gnu::noinline]] void deliver_later(State&& state, Message&& reply, bool needs_header,
                                      std::optional<std::size_t> result_bytes) {
-  Scheduler& scheduler = state->caller->scheduler;
-  scheduler.post([request = std::move(state), message = std::move(reply), needs_header,
-                  result_bytes]() mutable {
+  // A copy, since the loop may free the request, and with it the mailbox, before post() returns.
+  const std::shared_ptr<Mailbox> mailbox = state->caller->mailbox;
+  mailbox->post([request = std::move(state), message = std::move(reply), needs_header,
+                 result_bytes]() mutable {
     deliver(std::move(request), std::move(message), needs_header, result_bytes);
   });
 }
@@ -114,7 +115,7 @@ void Request::reply(Message results) {
   // The DRC journal is written here and not on the loop, to keep the gap between a call's effect
   // and its record short. A refusal is not recorded, since a server that is stopping also refuses
   // the calls that it drops.
-  if (drc_reservation->journal) {
+  if (drc_reservation->journal != nullptr) {
     drc_reservation->journal->record(drc_reservation->index, drc_reservation->key, whole,
                                      connection(), drc_reservation->began);
   }

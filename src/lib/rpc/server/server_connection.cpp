@@ -19,11 +19,11 @@ constexpr std::size_t kMaxReverseCalls = 1024;
 
 }  // namespace
 
-ServerConnection::ServerConnection(Context& context, ConnectionId id, Transport kind,
-                                   std::unique_ptr<transport::Channel> channel)
+ServerConnection::ServerConnection(Context& context, const Admission::Decision& admitted,
+                                   Transport kind, std::unique_ptr<transport::Channel> channel)
     : context_(context),
-      origin_{id, kind, channel->status().peer},
-      activity_(context.admission.activity_of(id)),
+      origin_{admitted.id, kind, channel->status().peer},
+      activity_(admitted.activity),
       timer_(context.scheduler),
       channel_(std::move(channel)) {
   channel_->observe(*this);
@@ -36,6 +36,7 @@ ConnectionStatus ServerConnection::status() const {
   ConnectionStatus status = channel_->status();
   status.id = origin_.connection;
   status.transport = origin_.transport;
+  status.thread = context_.loop;
   status.state = is_open() ? ConnectionState::connected : ConnectionState::connecting;
   return status;
 }
@@ -45,7 +46,8 @@ void ServerConnection::on_open() {
   caller_ = context_.dispatcher.attach(origin_, *channel_);
   ConnectionStatus opened = status();
   opened.slots = channel_->max_credits();
-  context_.log.connected(opened, std::nullopt);
+  context_.log([opened](ConnectionLog& log) { log.connected(opened, std::nullopt); });
+  context_.on_opened(origin_.connection);
   watch_for_idleness();
   context_.watch.connected(opened);
   context_.watch.flush();
@@ -65,19 +67,21 @@ void ServerConnection::watch_for_idleness() {
 void ServerConnection::on_call(transport::IncomingCall&& call) {
   const TimePoint now = context_.scheduler.now();
   used_lately_ = true;
-  activity_ = {.latest = now, .has_called = true};
-  if (context_.dispatcher.orphans().bytes_of(origin_.peer) > context_.max_orphan_bytes) {
+  activity_->latest.store(now, std::memory_order_relaxed);
+  activity_->has_called.store(true, std::memory_order_relaxed);
+  if (const OrphanedCalls& orphans = context_.dispatcher.orphans();
+      orphans.is_over_limit(origin_.peer)) {
     close({Reason::local_error, ENOMEM,
            fmt::format("calls from its address's closed connections are still running, and hold "
                        "over {}",
-                       format_bytes(context_.max_orphan_bytes))});
+                       format_bytes(orphans.limit()))});
   } else if (context_.taking_calls) {
     context_.dispatcher.dispatch(caller_, std::move(call), now);
   }
 }
 
 void ServerConnection::on_undeliverable(Xid xid, const std::string& cause) {
-  context_.log.call_failed(status(), xid, "a call", cause);
+  context_.calls_log.call_failed(status(), xid, "a call", cause);
 }
 
 void ServerConnection::close(const Fault& fault) {
@@ -85,10 +89,12 @@ void ServerConnection::close(const Fault& fault) {
     return;
   }
   if (is_open()) {
-    context_.log.closed(status(), fault, activity_.has_called);
+    context_.log([closed = status(), fault, has_called = activity_->has_called.load()](
+                     ConnectionLog& log) { log.closed(closed, fault, has_called); });
     context_.watch.failed(ConnectionEvent::Kind::closed, status(), fault);
   } else if (fault.reason != Reason::shutdown) {
-    context_.log.accept_failed(status(), fault);
+    context_.log(
+        [failed = status(), fault](ConnectionLog& log) { log.accept_failed(failed, fault); });
   }
   state_ = State::closed;
   timer_.cancel();

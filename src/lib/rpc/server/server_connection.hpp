@@ -17,13 +17,17 @@ namespace rpcrdma::rpc {
 /// One accepted connection: its calls go to the dispatcher, and it carries the reverse ones.
 class ServerConnection final : private transport::ChannelObserver, private transport::CallOwner {
  public:
+  using LogWriter = Function<void(ConnectionLog&)>;
+
   struct Context {
     Scheduler& scheduler;
     Dispatcher& dispatcher;
-    ConnectionLog& log;
+    Function<void(LogWriter)> log;
+    ConnectionLog& calls_log;  ///< The loop's own, since a peer can fail calls at any rate.
     ConnectionWatch& watch;
     Admission& admission;
-    std::size_t max_orphan_bytes;            ///< Of one address.
+    std::size_t loop = 0;
+    Function<void(ConnectionId)> on_opened;
     Function<void(ConnectionId)> on_closed;  ///< Must not destroy the connection there and then.
 
     /// While the server stops, new calls stay unanswered: their clients will retransmit them.
@@ -32,7 +36,7 @@ class ServerConnection final : private transport::ChannelObserver, private trans
     DeferredErrors deferred_errors{scheduler};
   };
 
-  ServerConnection(Context& context, ConnectionId id, Transport kind,
+  ServerConnection(Context& context, const Admission::Decision& admitted, Transport kind,
                    std::unique_ptr<transport::Channel> channel);
 
   /// Takes `on_reply`, unless it fails at once.
@@ -70,7 +74,7 @@ class ServerConnection final : private transport::ChannelObserver, private trans
 
   Context& context_;
   Origin origin_;
-  Admission::Activity& activity_;
+  std::shared_ptr<Admission::Activity> activity_;
   std::shared_ptr<Caller> caller_;  ///< Set once it is open.
   State state_ = State::opening;
   bool used_lately_ = false;

@@ -1,64 +1,61 @@
 #pragma once
 
 // src/lib/rpc/server owns a server's listeners and connections, and dispatches calls to programs.
-// It runs on the loop's thread: server.cpp and request.cpp bring the public Server's and Request's
-// methods there. It calls drc/, the transports and the application's handlers.
+// It calls drc/, the transports and the application's handlers.
+//
+// The first loop has the listeners and ServerCore. Each loop, the first too, has a ServerLoop with
+// some of the connections. The first loop may wait for the others, so they never wait for it or for
+// each other: they post. server.cpp and request.cpp bring the public methods to the right loop.
 
-#include <map>
 #include <memory>
 #include <vector>
 
-#include "lib/rpc/deferred_deleter.hpp"
-#include "lib/rpc/environment.hpp"
 #include "lib/rpc/server/persistent_listener.hpp"
-#include "lib/rpc/server/server_connection.hpp"
-#include "rpcrdma/server.hpp"
+#include "lib/rpc/server/server_loop.hpp"
 
 namespace rpcrdma::rpc {
 
-/// The implementation of rpcrdma::Server, for a real or a simulated Environment. Its methods mean
-/// the same as Server's.
+/// The implementation of rpcrdma::Server, for real or simulated Environments. Its methods mean the
+/// same as Server's, and belong to the first loop unless they say otherwise.
 class ServerCore {
  public:
-  ServerCore(Environment environment, ServerOptions options);
+  /// `others` are the further loops, whatever `options.threads` says.
+  ServerCore(Environment first, ServerOptions options, std::vector<Environment> others = {});
 
-  /// Closes everything now, and frees it on the next turn: one of its callbacks may be running.
+  /// Closes everything now, and frees the further loops' parts. The rest is freed on the next
+  /// turn: one of its callbacks may be running.
   static void dispose(std::unique_ptr<ServerCore> core);
 
-  void serve(Program program) { dispatcher_->add(std::move(program)); }
-  void serve_others(Procedure procedure) { dispatcher_->add_for_others(std::move(procedure)); }
-  void watch(ConnectionWatcher watcher) { watch_.set(std::move(watcher)); }
+  void serve(Program program);
+  void serve_others(Procedure procedure);
+  void watch(ConnectionWatcher watcher);
   Result<ListenerStatus> listen(const Url& url);
   void stop(Duration timeout, Task on_stopped);
-  void call(ConnectionId connection, const Call& call, ReplyHandler on_reply);
   ServerStatus status() const;
   RestoredReplies record_replies(std::span<const std::span<const std::byte>> earlier,
-                                 ReplyRecorder recorder) {
-    return dispatcher_->record_replies(earlier, std::move(recorder));
-  }
+                                 ReplyRecorder recorder);
+
+  // Any thread may call these two.
+  void call(ConnectionId connection, Call call, ReplyHandler on_reply);
+  void post(Task task) { shared_->loops.front().mailbox->post(std::move(task)); }
 
  private:
-  transport::ChannelFactory& factory_for(Transport kind);
-  void accept(Transport kind, std::unique_ptr<transport::Channel> channel);
-  void finish_stopping(TimePoint give_up);
-  void close_connections();
+  /// Runs the task as the owner of that loop, and waits for it.
+  void run_on(std::size_t index, Task task) const;
+  void for_each_loop(const Function<void(ServerLoop&)>& task) const;
 
-  Environment environment_;
-  ServerOptions options_;
-  ConnectionLog log_;
-  ConnectionWatch watch_;
-  std::shared_ptr<Dispatcher> dispatcher_;
-  Admission admission_;
-  ServerConnection::Context context_;
-  ConnectionId last_connection_ = 0;
-  Xid next_xid_;
+  void hand_over(Transport kind, std::unique_ptr<fabric::DetachedConnection> connection);
+  void log_unused_loops(Transport kind) const;
+  void finish_stopping(TimePoint give_up);
+
+  Scheduler& scheduler_;
   std::vector<Task> on_stopped_;
   Timer stopping_;
+  std::vector<EventLoop*> own_loops_;  ///< By index. Null for the first, and in the simulator.
 
   // Each of these uses those before it.
-  std::map<Transport, std::unique_ptr<transport::ChannelFactory>> factories_;
-  DeferredDeleter deleter_;
-  std::map<ConnectionId, std::unique_ptr<ServerConnection>> connections_;
+  std::unique_ptr<SharedServer> shared_;
+  std::vector<std::unique_ptr<ServerLoop>> loops_;
   std::vector<std::unique_ptr<PersistentListener>> listeners_;
 };
 

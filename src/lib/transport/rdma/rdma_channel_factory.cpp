@@ -27,6 +27,14 @@ class RdmaChannelFactory final : public ChannelFactory {
         }));
   }
 
+  Result<std::unique_ptr<Channel>, Fault> adopt(fabric::DetachedConnection& connection) override {
+    auto endpoint = fabric_.adopt(connection);
+    if (!endpoint) {
+      return endpoint.error();
+    }
+    return wrap(std::move(*endpoint), Role::server);
+  }
+
   MemoryStatus memory() override { return resources_.pool().status(); }
 
   bool is_full() const override { return resources_.is_full(); }

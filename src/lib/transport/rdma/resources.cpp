@@ -91,7 +91,8 @@ void SharedResources::note_probe_refused(const Address& peer) {
 
 Result<std::shared_ptr<BufferPool::MrPool>, Fault> SharedResources::new_mr_pool(
     fabric::Endpoint& endpoint, std::optional<fabric::AccessFlags> access) {
-  if (const auto fits = pool_.fit_within(endpoint.device().lockable_bytes); !fits) {
+  const std::size_t lockable = endpoint.device().lockable_bytes / settings_.lock_limit_shares;
+  if (const auto fits = pool_.fit_within(lockable); !fits) {
     return fits.error();
   }
   auto domain = endpoint.create_domain();

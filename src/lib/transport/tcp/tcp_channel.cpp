@@ -339,6 +339,14 @@ class TcpChannelFactory final : public ChannelFactory {
                            }));
   }
 
+  Result<std::unique_ptr<Channel>, Fault> adopt(fabric::DetachedConnection& connection) override {
+    auto stream = network_.adopt(connection);
+    if (!stream) {
+      return stream.error();
+    }
+    return wrap(std::move(*stream), Role::server);
+  }
+
   MemoryStatus memory() override { return {}; }
   bool is_full() const override { return false; }
 

@@ -86,6 +86,9 @@ EventRouter::EventRouter(EventLoop& loop)
 EventRouter::~EventRouter() { commands_->stop(); }
 
 Result<void, Fault> EventRouter::open_channel() {
+  if (channel_) {
+    return {};
+  }
   OwnedEventChannel channel(::rdma_create_event_channel());
   if (!channel || !make_nonblocking(channel->fd)) {
     return explain_no_rdma(errno);
@@ -101,10 +104,8 @@ Result<void, Fault> EventRouter::open_channel() {
 }
 
 Result<CmId, Fault> EventRouter::create_id(const PathOptions& options) {
-  if (!channel_) {
-    if (const auto opened = open_channel(); !opened) {
-      return opened.error();
-    }
+  if (const auto opened = open_channel(); !opened) {
+    return opened.error();
   }
   rdma_cm_id* created = nullptr;
   if (::rdma_create_id(channel_.get(), &created, nullptr, RDMA_PS_TCP) != 0) {
@@ -117,6 +118,17 @@ Result<CmId, Fault> EventRouter::create_id(const PathOptions& options) {
     return local_fault(errno, "set the traffic class");
   }
   return id;
+}
+
+Result<void, Fault> EventRouter::migrate(CmId& id) {
+  if (auto opened = open_channel(); !opened || id.channel == channel_) {
+    return opened;
+  }
+  if (::rdma_migrate_id(id.handle.get(), channel_.get()) != 0) {
+    return local_fault(errno, "move a connection to another thread");
+  }
+  id.channel = channel_;
+  return {};
 }
 
 HandlerId EventRouter::join(rdma_cm_id& id, EventHandler& handler) {

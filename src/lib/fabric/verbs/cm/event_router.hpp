@@ -52,6 +52,10 @@ class EventRouter {
 
   Result<CmId, Fault> create_id(const PathOptions& options);
 
+  /// Has the events of another router's id come here. One that the other has already read is lost,
+  /// and for a connect request that can only be its withdrawal, which fails the accept.
+  Result<void, Fault> migrate(CmId& id);
+
   /// The handler gets the id's CM events until leave().
   HandlerId join(rdma_cm_id& id, EventHandler& handler);
   void leave(HandlerId handler_id) { members_.erase(handler_id); }

@@ -34,6 +34,9 @@ class Handshake {
 
   rdma_cm_id& id() const { return *id_.handle; }
 
+  /// Before any step has begun. Nothing else may be called afterwards.
+  CmId take_id() { return std::move(id_); }
+
   /// For the loop, from the end of create_queues() until abandon().
   QueuePair* queues() const { return queues_.get(); }
 
