@@ -54,7 +54,12 @@ rpcgen_stubs_run_on_rxe() {
 }
 
 reverse_calls_limits_and_destruction_on_rxe() {
-  passes_on rxe rpc/api_test 'Api.*/rdma:ServerThreads.*/rdma:Threads.*Destroy*/rdma-*ComeAndGo*'
+  passes_on rxe rpc/api_test 'Api.*/rdma:Threads.*Destroy*/rdma-*ComeAndGo*'
+}
+
+connections_move_to_other_loops_on_rxe_and_siw() {
+  passes_on rxe rpc/api_test 'ServerThreads.*/rdma'
+  passes_on siw rpc/api_test 'ServerThreads.*/rdma'
 }
 
 callers_memory_moves_in_place_on_rxe_and_siw() {
@@ -63,4 +68,5 @@ callers_memory_moves_in_place_on_rxe_and_siw() {
 }
 
 run_scenarios the_installed_examples_run_on_rxe rpcgen_stubs_run_on_rxe \
+  connections_move_to_other_loops_on_rxe_and_siw \
   reverse_calls_limits_and_destruction_on_rxe callers_memory_moves_in_place_on_rxe_and_siw

@@ -18,9 +18,10 @@ make_export() {
   echo "/srv/export 192.0.2.1($options) 2001:db8::1($options)" >/etc/exports
 }
 
-# start_our_server URL|--FLAG=VALUE...: returns once it serves.
+# start_our_server URL|--FLAG=VALUE...: returns once it serves. A guest has one processor, and so the
+# server one loop, unless the test sets server_loops.
 start_our_server() {
-  local starts flags=("${@/#/--listen=}")
+  local starts flags=("${@/#/--listen=}" ${server_loops:+"--threads=$server_loops"})
   starts=$(count_records "$server_log" ready)
   on server start_daemon rpcrdmad rpcrdmad --exports /etc/exports --state-dir /var/lib/rpcrdma \
     --log-format json --log-file "/lab/run${server_log#"$lab_dir"}" "${flags[@]/#--listen=--/--}"

@@ -7,6 +7,8 @@ source "$(dirname "$0")/nfs.sh"
 # shellcheck source=tests/lab/workload.sh
 source "$(dirname "$0")/workload.sh"
 
+server_loops=3
+
 # await_next FILE EVENT COMMAND...: runs it, and prints the first such record that follows.
 await_next() {
   local before

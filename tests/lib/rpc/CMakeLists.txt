@@ -10,9 +10,13 @@ rpcrdma_add_test(api SOURCES api_test.cpp oversize_test.cpp ownership_test.cpp t
               server_threads_test.cpp
   USES rpcrdma)
 
+include(../../standin/add_test.cmake)
+foreach(profile mlx5 cxgb4)
+  rpcrdma_add_standin_test(server_threads ${profile} api_test --gtest_filter=ServerThreads.*/rdma)
+endforeach()
+
 # It replaces malloc, as a sanitizer does too.
 if(NOT RPCRDMA_SANITIZE)
   rpcrdma_add_test(allocation SOURCES allocation_test.cpp USES rpcrdma)
-  include(../../standin/add_test.cmake)
   rpcrdma_add_standin_test(allocation fast allocation_test)
 endif()

@@ -60,7 +60,7 @@ test_many_copies_at_once() {
     wait "${pids[copy - 1]}"
     expect_same_tree samples "$export_dir/$copy"
   done
-  expect_json "$(ask_status --json | jq -c '.daemons[0]')" '.threads == 16' \
+  expect_json "$(ask_status --json | jq -c '.daemon')" '.threads == 16' \
     '[.connections[].thread] | unique | length == 8'
 }
 
