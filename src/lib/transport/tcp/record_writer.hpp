@@ -34,7 +34,8 @@ class RecordWriter {
 
   struct Piece {
     std::span<const std::byte> bytes;
-    Buffer block;  ///< Empty if the bytes are a record's own.
+    Buffer block;   ///< Empty if the bytes are a record's own.
+    int pipe = -1;  ///< If the bytes are in one, they have only a size.
   };
 
   std::byte* pack(std::size_t size);
