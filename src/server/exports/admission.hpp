@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cstdint>
-#include <memory>
 #include <optional>
 
 #include "server/exports/table/exports.hpp"
@@ -25,7 +24,7 @@ struct Admission {
   struct Grant {
     std::uint64_t generation = 0;  ///< It lapses when another table is installed.
     ExportId id = 0;
-    std::weak_ptr<Export> exp;  ///< Weak, since an event loop must never close an export.
+    Export* exp = nullptr;  ///< Valid while that table's lock is held.
     ExportOptions options;
     Credentials who;
   };

@@ -46,6 +46,23 @@ std::uint64_t find_max_file_size(const Inode& root) {
   return refused;
 }
 
+/// Without privilege, the only way to open one's own file against its mode is to set the permission
+/// bit for a moment.
+ErrnoOr<UniqueFd> open_with_mode_changed(const Inode& inode, int flags) {
+  const std::string path = inode.proc_path();
+  struct stat now{};
+  if (::fstat(inode.fd(), &now) != 0 ||
+      ::chmod(path.c_str(), now.st_mode | (flags != O_RDONLY ? S_IWUSR : 0) |
+                                (flags != O_WRONLY ? S_IRUSR : 0)) != 0) {
+    return Errno{EACCES};
+  }
+  auto opened = inode.reopen(flags);
+  if (::chmod(path.c_str(), now.st_mode) != 0) {
+    return last_errno();
+  }
+  return opened;
+}
+
 }  // namespace
 
 Export::Export(const ExportEntry& entry, Inode root, ExportIdentity identity,
@@ -83,17 +100,22 @@ FileStat Export::seen(FileStat attributes) const {
   return attributes;
 }
 
+bool Export::refresh_with_true_mode(Inode& inode) const {
+  const std::uint64_t before = mode_sequence_;
+  return before % 2 == 0 && inode.refresh() && mode_sequence_ == before;
+}
+
 FileStat Export::current(Inode& inode) {
-  const std::shared_lock true_mode(mode_mutex_);
-  (void)inode.refresh();
+  if (!refresh_with_true_mode(inode)) {
+    const std::shared_lock true_mode(mode_mutex_);
+    (void)inode.refresh();
+  }
   return seen(inode);
 }
 
 std::optional<FileStat> Export::current_nowait(const CachedFile& file) {
-  // Only a server without privilege has to change a mode for a moment.
-  std::shared_lock true_mode(mode_mutex_, std::defer_lock);
-  Inode inode = file.inode();
-  if ((!can_act_as_others() && !true_mode.try_lock()) || !inode.refresh()) {
+  Inode inode = file.inode().borrow();
+  if (!refresh_with_true_mode(inode)) {
     return std::nullopt;
   }
   // A kernel handle's file may be anywhere, so where it is can be left to the next worker.
@@ -150,7 +172,7 @@ ErrnoOr<SharedFd> Export::open_cached_for(const Credentials& who, CachedFile& ca
     return kept;
   }
   const auto is_permitted = [&] {
-    const ActingAs acting(who, io_identity());
+    const ActingAs acting(who, identity_afterwards());
     return acting.succeeded() && file.permits(flags == O_WRONLY ? W_OK : R_OK);
   };
   if (!kept || !is_permitted()) {
@@ -173,24 +195,17 @@ ErrnoOr<UniqueFd> Export::open_despite_mode(const Inode& inode, int flags) {
   if (opened || opened.error().number != EACCES) {
     return opened;
   }
-  // Without privilege, the only way to open one's own file against its mode is to set the
-  // permission bit for a moment.
   const std::lock_guard mode_lock(mode_mutex_);
-  const std::string path = inode.proc_path();
-  struct stat now{};
-  if (::fstat(inode.fd(), &now) != 0 ||
-      ::chmod(path.c_str(), now.st_mode | (flags != O_RDONLY ? S_IWUSR : 0) |
-                                (flags != O_WRONLY ? S_IRUSR : 0)) != 0) {
-    return opened;
-  }
-  opened = inode.reopen(flags);
-  if (::chmod(path.c_str(), now.st_mode) != 0) {
-    return last_errno();
-  }
+  ++mode_sequence_;
+  opened = open_with_mode_changed(inode, flags);
+  ++mode_sequence_;
   return opened;
 }
 
 ErrnoOr<void> Export::flush(CachedFile& file, Durability durability) {
+  if (files_.is_in_memory() && file.inode().is_directory()) {
+    return {};
+  }
   return file.flushes().await(durability,
                               [&](Durability needed) { return flush_now(file, needed); });
 }
@@ -205,6 +220,13 @@ ErrnoOr<void> Export::flush_now(CachedFile& file, Durability durability) {
     }
   }
   return descriptor ? sync(inode, descriptor->get(), durability) : flush_uncached(inode);
+}
+
+ErrnoOr<void> Export::flush_new(const Inode& inode, bool is_open) {
+  if (files_.is_in_memory()) {
+    return {};
+  }
+  return is_open ? sync(inode, inode.fd(), Durability::data_and_metadata) : flush_uncached(inode);
 }
 
 ErrnoOr<void> Export::flush_uncached(const Inode& inode) {

@@ -22,7 +22,7 @@ class Submounts;
 
 /// An export that is being served, or a submount of one: a file system below it that `crossmnt`
 /// enters. It holds the root, the handle resolver, the file cache and the write verifier.
-/// Thread-safe. Call it with the daemon's own credentials.
+/// Thread-safe. What needs the daemon's own credentials resumes them.
 class Export {
  public:
   Export(const ExportEntry& entry, Inode root, ExportIdentity identity,
@@ -63,6 +63,9 @@ class Export {
   /// The same, just after a change that was made under change_lock().
   FileStat changed(Inode& inode);
 
+  /// The same for a file that has just been made, and whose attributes are as it was left.
+  void note_made(const Inode& inode) { (void)change_attribute_.after_own_change(seen(inode)); }
+
   Timestamp time_delta() const noexcept { return change_attribute_.time_delta(); }
   std::uint64_t max_file_size();
 
@@ -96,9 +99,9 @@ class Export {
   /// Opens as the daemon, with no permission check.
   ErrnoOr<UniqueFd> open_despite_mode(const Inode& inode, int flags);
 
-  /// On a local file system, I/O through a cached descriptor needs no privilege, so the thread may
+  /// On a local file system, a cached descriptor can be used without privilege, so the thread may
   /// go on as the caller.
-  Afterwards io_identity() const noexcept {
+  Afterwards identity_afterwards() const noexcept {
     return files_.is_local() ? Afterwards::keep : Afterwards::resume;
   }
 
@@ -113,10 +116,15 @@ class Export {
   ErrnoOr<void> flush(CachedFile& file, Durability durability);
 
   /// The same by a flush of its own, for a new file only: on any other it could take the report of
-  /// a lost write from a COMMIT.
-  ErrnoOr<void> flush_uncached(const Inode& inode);
+  /// a lost write from a COMMIT. `is_open` means that its descriptor is not an O_PATH one.
+  ErrnoOr<void> flush_new(const Inode& inode, bool is_open);
 
  private:
+  ErrnoOr<void> flush_uncached(const Inode& inode);
+
+  /// Returns false if the mode that it saw may be one that open_despite_mode() set for a moment.
+  bool refresh_with_true_mode(Inode& inode) const;
+
   ErrnoOr<void> flush_now(CachedFile& file, Durability durability);
   ErrnoOr<void> sync(const Inode& inode, int descriptor, Durability durability);
 
@@ -136,6 +144,7 @@ class Export {
   std::unique_ptr<DirectorySnapshots> snapshots_;  ///< Only where offsets are unstable.
   ChangeLocks change_locks_;
   std::shared_mutex mode_mutex_;
+  std::atomic<std::uint64_t> mode_sequence_ = 0;  ///< Odd while a mode is changed for a moment.
   FileCache files_{root_, [this](CachedFile& file) { (void)flush(file, Durability::data); }};
   std::unique_ptr<Submounts> submounts_;
 };

@@ -54,6 +54,10 @@ std::string_view to_string(ExportState state) noexcept {
   return "failed";
 }
 
+std::shared_ptr<Export> ServedExports::Served::share() const {
+  return {owners[static_cast<unsigned>(::sched_getcpu()) % owners.size()], exp.get()};
+}
+
 ServedExports::Served ServedExports::prepare(ExportEntry entry, const Served* before,
                                              const Opener& open) {
   Served next{{.entry = std::move(entry)}};
@@ -150,6 +154,10 @@ void ServedExports::install(std::vector<Served> next) {
   }
   for (Served& served : next) {
     announce(served, find(served.entry.path));
+    served.owners.assign(served.exp ? configured_processors() : 0, nullptr);
+    for (std::shared_ptr<Owner>& owner : served.owners) {
+      owner = std::make_shared<Owner>(Owner{served.exp});
+    }
     if (served.id && (served.exp || !by_id.contains(*served.id))) {
       by_id[*served.id] = &served;
     }
@@ -167,6 +175,7 @@ void ServedExports::install(std::vector<Served> next) {
   }
   // Closing an export's files can hang too.
   for (Served& old : next) {
+    old.owners.clear();
     if (old.exp.use_count() == 1) {
       run_unless_stuck(fmt::format("{}", static_cast<const void*>(old.exp.get())),
                        [exp = std::move(old.exp)]() mutable { exp.reset(); });
@@ -214,7 +223,7 @@ void ServedExports::log_about(LogRecord record, const Served& served) const {
 }
 
 std::vector<ExportStatus> ServedExports::list() const {
-  const std::shared_lock lock(mutex_);
+  const auto lock = mutex_.read();
   std::vector<ExportStatus> all;
   all.reserve(exports_.size());
   for (const Served& served : exports_) {
@@ -225,7 +234,7 @@ std::vector<ExportStatus> ServedExports::list() const {
 }
 
 ExportHistory::Served ServedExports::identities() const {
-  const std::shared_lock lock(mutex_);
+  const auto lock = mutex_.read();
   ExportHistory::Served all;
   for (const Served& served : exports_) {
     if (served.exp) {
@@ -236,7 +245,7 @@ ExportHistory::Served ServedExports::identities() const {
 }
 
 ErrnoOr<std::shared_ptr<Export>> ServedExports::exported_at(const Export& submount) const {
-  const std::shared_lock lock(mutex_);
+  const auto lock = mutex_.read();
   for (const Served& served : exports_) {
     if (served.exp && served.exp->root().same_file(submount.root())) {
       return served.exp;
@@ -249,7 +258,7 @@ ErrnoOr<std::shared_ptr<Export>> ServedExports::exported_at(const Export& submou
 }
 
 bool ServedExports::needs_rechecks() const {
-  const std::shared_lock lock(mutex_);
+  const auto lock = mutex_.read();
   return std::ranges::any_of(
       exports_, [](const Served& served) { return !served.exp || served.entry.mountpoint; });
 }

@@ -14,7 +14,6 @@
 #include <mutex>
 #include <optional>
 #include <set>
-#include <shared_mutex>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,6 +22,7 @@
 #include "server/exports/admission.hpp"
 #include "server/exports/export.hpp"
 #include "server/exports/export_reports.hpp"
+#include "server/vfs/read_mostly_mutex.hpp"
 
 namespace rpcrdma::storage {
 
@@ -84,9 +84,13 @@ class ServedExports {
   /// can block.
   template <typename Use>
   auto with_export_nowait(const NfsCaller& caller, ExportId id, Use use) const {
-    const std::shared_lock lock(mutex_);
-    const std::optional<ExportAccess> grant = admit_nowait(caller, id);
-    return grant && !grant->options.subtree_check ? use(*grant->exp, grant->who) : std::nullopt;
+    const auto lock = mutex_.read();
+    std::optional<Admission::Grant> own;
+    Admission* const admission = caller.admission.get();
+    const Admission::Grant* grant =
+        admit_nowait(caller, id, admission != nullptr ? admission->grant : own);
+    return grant != nullptr && !grant->options.subtree_check ? use(*grant->exp, grant->who)
+                                                             : std::nullopt;
   }
 
   QueueSelection select_queue(const NfsCaller& caller, ExportId id) const;
@@ -98,11 +102,19 @@ class ServedExports {
     std::chrono::steady_clock::time_point began;
     std::chrono::steady_clock::time_point reminder_due;
   };
+  /// An owner of an Export, whose reference count only one processor's calls write.
+  struct alignas(kCacheLineSize) Owner {
+    std::shared_ptr<Export> exp;
+  };
   struct Served : ExportStatus {
+    /// A reference to `exp`, for a call.
+    std::shared_ptr<Export> share() const;
+
     std::shared_ptr<Export> exp;   ///< Only while it is `served`.
     std::optional<ExportId> id;    ///< Of its current or latest Export.
     bool is_mistake = false;       ///< It failed for a cause that the admin must mend.
     std::optional<Outage> outage;  ///< While it is logged as waiting.
+    std::vector<std::shared_ptr<Owner>> owners;  ///< By processor, while it is installed.
   };
   struct Decision;
 
@@ -121,8 +133,11 @@ class ServedExports {
   Decision decide_access(const NfsCaller& caller, const Served& served, Intent intent,
                          NssLookups& lookups) const;
   ErrnoOr<ExportAccess> apply_decision(const NfsCaller& caller, Decision decision) const;
-  std::optional<ExportAccess> admit_nowait(const NfsCaller& caller, ExportId id) const;
-  void remember(const NfsCaller& caller, const ExportAccess& access) const;
+  Admission::Grant grant_of(const NfsCaller& caller, Decision& decision) const;
+
+  /// Null unless the caller may read the export. A new grant is kept in `room`.
+  const Admission::Grant* admit_nowait(const NfsCaller& caller, ExportId id,
+                                       std::optional<Admission::Grant>& room) const;
 
   /// What the call has been granted on that export, if the table is still the same. It takes no
   /// lock.
@@ -133,8 +148,8 @@ class ServedExports {
   RefusalLog& refusals_;
   Logger* logger_;
 
-  std::mutex change_mutex_;          ///< Its holder may read the members below without `mutex_`.
-  mutable std::shared_mutex mutex_;  ///< Never held across anything that can block.
+  std::mutex change_mutex_;  ///< Its holder may read the members below without `mutex_`.
+  ReadMostlyMutex mutex_;    ///< Never held across anything that can block.
   std::atomic<std::uint64_t> generation_ = 0;  ///< Counts the tables that were installed.
   std::vector<Served> exports_;
   std::map<ExportId, const Served*> by_id_;

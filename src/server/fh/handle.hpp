@@ -3,7 +3,7 @@
 // This directory owns file handles: their signed format, and the two resolvers that turn a file id
 // back into an inode. One uses open_by_handle_at, and the other an LMDB index. Encoding and
 // decoding never block. The resolvers do, and never run on the event loop. It may call
-// vfs/inode.hpp and the other basic types of vfs, and knows nothing of export rules.
+// vfs/inode.hpp, the other basic types of vfs and SharedFlush, and knows nothing of export rules.
 
 #include <array>
 #include <cstddef>

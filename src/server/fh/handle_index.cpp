@@ -7,6 +7,7 @@
 
 #include <cstdio>
 
+#include "server/vfs/identity.hpp"
 #include "support/unique_fd.hpp"
 
 namespace rpcrdma::storage {
@@ -17,20 +18,12 @@ constexpr std::string_view kIndexFormat = "rpcrdma-index 1";
 // Address space, not disk: room for some hundred million files.
 constexpr std::size_t kMaxSize = std::size_t{1} << (sizeof(void*) == 8 ? 34 : 29);
 
-/// More than there can be workers.
+/// Far more than the workers that can be inside a transaction at once.
 constexpr unsigned kMaxReaders = 2048;
 
 /// Disk space held past the file's end. Without it a full disk would keep names from being looked
 /// up, and so from being removed.
 constexpr off_t kReserve = off_t{2} << 20;
-
-void reserve_room(MDB_env* environment) {
-  int descriptor = -1;
-  if (struct stat seen{};
-      mdb_env_get_fd(environment, &descriptor) == 0 && ::fstat(descriptor, &seen) == 0) {
-    ::fallocate(descriptor, FALLOC_FL_KEEP_SIZE, seen.st_size, kReserve);
-  }
-}
 
 MDB_val value_of(std::string_view bytes) { return {bytes.size(), const_cast<char*>(bytes.data())}; }
 
@@ -149,11 +142,24 @@ Result<std::unique_ptr<HandleIndex>> HandleIndex::open(const std::filesystem::pa
                              "remove it and have every client mount again",
                              file.string(), mdb_strerror(status))};
   }
-  reserve_room(index->environment_);
+  index->reserve_room();
   return index;
 }
 
-HandleIndex::~HandleIndex() { mdb_env_close(environment_); }
+HandleIndex::~HandleIndex() {
+  commit_waiting();
+  mdb_env_close(environment_);
+}
+
+void HandleIndex::reserve_room() {
+  int descriptor = -1;
+  if (struct stat seen{};
+      mdb_env_get_fd(environment_, &descriptor) == 0 && ::fstat(descriptor, &seen) == 0 &&
+      seen.st_size != reserved_for_ &&
+      ::fallocate(descriptor, FALLOC_FL_KEEP_SIZE, seen.st_size, kReserve) == 0) {
+    reserved_for_ = seen.st_size;
+  }
+}
 
 int HandleIndex::transact(unsigned flags, const Function<void(Transaction&)>& work) {
   Transaction transaction;
@@ -168,10 +174,16 @@ int HandleIndex::transact(unsigned flags, const Function<void(Transaction&)>& wo
 
 ErrnoOr<HandleIndex::Entry> HandleIndex::get(IndexKey key) {
   Entry entry;
-  if (const int status = transact(MDB_RDONLY, [&](Transaction& in) { entry = in.get(key); })) {
-    return errno_of(status);
+  if (const std::lock_guard lock(mutex_); to_erase_.contains(key) || being_erased_.contains(key)) {
+    return entry;
   }
-  return entry;
+  const auto found = read([&](Transaction& in) { entry = in.get(key); });
+  return found ? ErrnoOr<Entry>(std::move(entry)) : found.error();
+}
+
+ErrnoOr<void> HandleIndex::read(const Function<void(Transaction&)>& work) {
+  const int status = transact(MDB_RDONLY, work);
+  return status == 0 ? ErrnoOr<void>() : errno_of(status);
 }
 
 ErrnoOr<std::optional<SubmountPoint>> HandleIndex::submount_point(ExportId export_id,
@@ -197,9 +209,51 @@ ErrnoOr<void> HandleIndex::set_submount_point(ExportId export_id, SubmountId sub
 }
 
 ErrnoOr<void> HandleIndex::update(const Function<void(Transaction&)>& change) {
-  const int status = transact(0, change);
-  reserve_room(environment_);
-  return status == 0 ? ErrnoOr<void>() : errno_of(status);
+  Update own{change};
+  {
+    const std::lock_guard lock(mutex_);
+    waiting_.push_back(&own);
+  }
+  (void)commits_.await(Durability::data, [this](Durability /*needed*/) {
+    commit_waiting();
+    return ErrnoOr<void>();
+  });
+  return own.status == 0 ? ErrnoOr<void>() : errno_of(own.status);
+}
+
+void HandleIndex::erase_lazily(IndexKey key) {
+  std::unique_lock lock(mutex_);
+  to_erase_.insert(key);
+  if (to_erase_.size() >= kMaxLazyErasures) {
+    lock.unlock();
+    (void)update([](Transaction& /*in*/) {});
+  }
+}
+
+/// The erasures come first, since a later file may have the same inode number.
+void HandleIndex::commit_waiting() {
+  std::unique_lock lock(mutex_);
+  const std::vector<Update*> updates = std::exchange(waiting_, {});
+  being_erased_.swap(to_erase_);
+  lock.unlock();
+  if (updates.empty() && being_erased_.empty()) {
+    return;
+  }
+  resume_own_identity();
+  const int status = transact(0, [&](Transaction& in) {
+    for (const IndexKey key : being_erased_) {
+      in.put(key, std::nullopt);
+    }
+    for (const Update* update : updates) {
+      update->change(in);
+    }
+  });
+  reserve_room();
+  lock.lock();
+  being_erased_.clear();
+  for (Update* update : updates) {
+    update->status = status;
+  }
 }
 
 }  // namespace rpcrdma::storage

@@ -3,12 +3,15 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "rpcrdma/function.hpp"
 #include "server/fh/index_format.hpp"
+#include "server/filecache/shared_flush.hpp"
 
 struct MDB_env;
 struct MDB_txn;
@@ -46,20 +49,45 @@ class HandleIndex {
 
   ErrnoOr<Entry> get(IndexKey key);
 
-  /// All of the changes are on disk when it returns, or none.
+  /// For many gets at the price of one. It may still see records that are being erased lazily.
+  ErrnoOr<void> read(const Function<void(Transaction&)>& work);
+
+  /// All of the changes are on disk when it returns, or none. Updates that wait at the same time
+  /// share one transaction, so `change` may run on another thread.
   ErrnoOr<void> update(const Function<void(Transaction&)>& change);
+
+  /// The record is gone at once for get() and for updates, but from the disk only with the next
+  /// update. So a crash may bring it back.
+  void erase_lazily(IndexKey key);
 
   ErrnoOr<std::optional<SubmountPoint>> submount_point(ExportId export_id, SubmountId submount);
   ErrnoOr<void> set_submount_point(ExportId export_id, SubmountId submount,
                                    const SubmountPoint& submount_point);
 
  private:
+  struct Update {
+    const Function<void(Transaction&)>& change;
+    int status = 0;
+  };
+
+  static constexpr std::size_t kMaxLazyErasures = 256;
+
   HandleIndex() = default;
+
+  void commit_waiting();
+  void reserve_room();
 
   /// Returns an LMDB status.
   int transact(unsigned flags, const Function<void(Transaction&)>& work);
 
   MDB_env* environment_ = nullptr;
+  SharedFlush commits_;
+  std::int64_t reserved_for_ = -1;  ///< The file's size when room was last reserved past it.
+
+  std::mutex mutex_;
+  std::vector<Update*> waiting_;
+  std::set<IndexKey> to_erase_;
+  std::set<IndexKey> being_erased_;  ///< Changed only by the commit that is running.
 };
 
 }  // namespace rpcrdma::storage

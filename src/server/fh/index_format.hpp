@@ -41,6 +41,8 @@ struct IndexRecord {
 struct IndexKey {
   ExportId export_id = 0;
   std::uint64_t ino = 0;
+
+  auto operator<=>(const IndexKey&) const = default;
 };
 
 /// Where a submount is mounted: a name in a directory of the file system above it.

@@ -15,6 +15,7 @@
 #include "server/fh/resolver.hpp"
 #include "server/fh/search_queue.hpp"
 #include "server/vfs/bytes.hpp"
+#include "server/vfs/identity.hpp"
 
 namespace rpcrdma::storage {
 namespace {
@@ -50,6 +51,8 @@ std::uint64_t nanoseconds(Timestamp time) {
 bool describes(const IndexRecord& record, const ObservedFile& file) {
   return file.id ? record.stamp == digest(file.id->bytes) : record.btime == nanoseconds(file.btime);
 }
+
+bool is_last_link(const Inode& file) { return file.is_directory() || file.attributes.nlink <= 1; }
 
 void add_location(IndexRecord& record, Location location) {
   if (!location.name.empty() &&
@@ -147,6 +150,7 @@ class IndexedResolver final : public HandleResolver {
 
   ErrnoOr<void> move(NameInDirectory from, std::optional<NameInDirectory> to,
                      const Function<ErrnoOr<void>()>& change) override {
+    resume_own_identity();
     const std::lock_guard moving(move_mutex_);
     // Holding both files keeps their inode numbers from being reused before the records are right.
     auto moved = from.directory.child(from.name);
@@ -157,6 +161,11 @@ class IndexedResolver final : public HandleResolver {
     moves_ += to ? 1 : 0;
     if (moved && replaced && moved->same_file(*replaced)) {
       return {};  // Renaming one link of a file onto another does nothing.
+    }
+    // A record that outlives its file is harmless where its stamp tells it from a later file's.
+    if (moved && !to && is_last_link(*moved) && is_local_file_system(type_)) {
+      index_.erase_lazily(key(moved->attributes.ino));
+      return {};
     }
     // The change has happened, so it must be reported as done. A search mends a lost update.
     (void)index_.update([&](HandleIndex::Transaction& transaction) {
@@ -188,7 +197,7 @@ class IndexedResolver final : public HandleResolver {
     std::erase(entry->locations, Location{from.directory.attributes.ino, from.name});
     if (to) {
       add_location(*entry, {to->directory.attributes.ino, to->name});
-    } else if (file.is_directory() || file.attributes.nlink <= 1) {
+    } else if (is_last_link(file)) {
       entry.reset();
     }
     transaction.put(key(file.attributes.ino), entry);
@@ -202,8 +211,10 @@ class IndexedResolver final : public HandleResolver {
     if (!*entry || (*entry)->stamp != stamp) {
       return kStale;
     }
-    int steps = kMaxSteps;
-    auto inode = walk_to(ino, **entry, steps);
+    auto inode = open_latest_path(ino, **entry);
+    if (int steps = kMaxSteps; !inode) {
+      inode = walk_to(ino, **entry, steps);
+    }
     if (!inode && inode.error() == kStale) {
       return kLost;
     }
@@ -214,6 +225,31 @@ class IndexedResolver final : public HandleResolver {
   }
 
   ErrnoOr<Inode> open_root() const { return Inode::adopt(::fcntl(root_.fd(), F_DUPFD_CLOEXEC, 0)); }
+
+  /// The names that lead to where a file was last seen, from its own upwards.
+  std::vector<std::string> latest_names(const IndexRecord& record) {
+    std::vector<std::string> names;
+    (void)index_.read([&](HandleIndex::Transaction& transaction) {
+      for (IndexRecord step = record; !step.locations.empty() && names.size() < kMaxSteps;) {
+        names.push_back(std::move(step.locations.front().name));
+        const std::uint64_t above = step.locations.front().directory;
+        step = above == root_.attributes.ino ? IndexRecord{}
+                                             : transaction.get(key(above)).value_or(IndexRecord{});
+      }
+    });
+    return names;
+  }
+
+  /// The usual case, in one system call at any depth. Any failure is left for walk_to() to explain.
+  ErrnoOr<Inode> open_latest_path(std::uint64_t ino, const IndexRecord& record) {
+    const std::vector<std::string> names = latest_names(record);
+    std::string path;
+    for (auto name = names.rbegin(); name != names.rend(); ++name) {
+      path.append(path.empty() ? "" : "/").append(*name);
+    }
+    auto inode = path.empty() ? kStale : root_.child(path);
+    return inode && inode->attributes.ino == ino && inode->dev == root_.dev ? inode : kStale;
+  }
 
   /// Only ever goes down from the root, so what it finds is inside the export. Outdated records
   /// can form a loop, hence the count of steps.
@@ -291,12 +327,7 @@ class IndexedResolver final : public HandleResolver {
   std::deque<std::filesystem::path> starting_points(const Records& lost) {
     std::set<std::filesystem::path, std::greater<>> directories{std::filesystem::path()};
     for (const auto& [ino, record] : lost) {
-      std::vector<std::string> names;
-      for (IndexRecord step = record; !step.locations.empty() && names.size() < kMaxSteps;) {
-        names.push_back(step.locations.front().name);
-        const auto above = index_.get(key(step.locations.front().directory));
-        step = above && *above ? **above : IndexRecord{};
-      }
+      std::vector<std::string> names = latest_names(record);
       for (std::filesystem::path path; names.size() > 1; names.pop_back()) {
         directories.insert(path /= names.back());
       }

@@ -52,6 +52,7 @@ class KernelResolver final : public HandleResolver {
         mount_(std::move(mount)),
         max_id_size_(max_id_size),
         is_whole_mount_(is_mount_root(root.fd(), "")),
+        has_true_paths_(is_local_file_system(file_system_type(root))),
         root_path_(root.path()) {}
 
   HandleKind kind() const noexcept override { return HandleKind::kernel; }
@@ -70,7 +71,9 @@ class KernelResolver final : public HandleResolver {
     if (inode->attributes.nlink == 0) {
       return Errno{ESTALE};
     }
-    if (inode->is_directory() && !inode->same_file(root_)) {
+    // The climb is only for a directory whose path does not settle the matter.
+    if (inode->is_directory() && !(has_true_paths_ && is_still_inside(*inode)) &&
+        !inode->same_file(root_)) {
       if (const auto inside = check_beneath_root(*inode); !inside) {
         return inside.error();
       }
@@ -169,6 +172,7 @@ class KernelResolver final : public HandleResolver {
   UniqueFd mount_;  ///< open_by_handle_at takes no O_PATH descriptor.
   std::size_t max_id_size_;
   bool is_whole_mount_;  ///< Then no path outside it can be seen.
+  bool has_true_paths_;  ///< No other machine renames its directories.
   std::string root_path_;
 };
 
@@ -204,6 +208,11 @@ std::uint32_t file_system_type(const Inode& file) {
 /// A FUSE handle lasts only while the kernel caches the file, and an overlay's vary in size.
 bool has_lasting_handles(std::uint32_t type) noexcept {
   return type != FUSE_SUPER_MAGIC && type != OVERLAYFS_SUPER_MAGIC;
+}
+
+bool is_local_file_system(std::uint32_t type) noexcept {
+  return type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == BTRFS_SUPER_MAGIC ||
+         type == TMPFS_MAGIC;
 }
 
 std::unique_ptr<HandleResolver> make_kernel_resolver(const Inode& root, std::size_t max_id_size) {

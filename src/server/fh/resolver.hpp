@@ -29,8 +29,8 @@ struct NameInDirectory {
   const std::string& name;
 };
 
-/// Gives the files of one export persistent ids, and resolves an id to its file. Call it with the
-/// daemon's own credentials, except for observe() and is_still_inside(). The export's root must
+/// Gives the files of one export persistent ids, and resolves an id to its file. Call find() with
+/// the daemon's own credentials. The others resume them if they need to. The export's root must
 /// outlive it.
 class HandleResolver {
  public:
@@ -68,6 +68,9 @@ std::optional<FileId> kernel_file_id(const Inode& file, int flags = 0);
 std::uint32_t file_system_type(const Inode& file);
 
 bool has_lasting_handles(std::uint32_t type) noexcept;
+
+/// See FileCache::is_local().
+bool is_local_file_system(std::uint32_t type) noexcept;
 
 /// Null if this process cannot open this file system's files by handle, or its handles are longer
 /// than `max_id_size`.

@@ -7,10 +7,6 @@
 namespace rpcrdma::storage {
 namespace {
 
-/// Two changes within one tick of a file system's clock, which can be a second, leave the same
-/// change time. Only an older one is sure to move at the next change.
-constexpr std::int64_t kSecondsToSettle = 2;
-
 /// Whether `who` may use the file whatever its mode or ACL: see Export::open_for.
 bool overrides_mode(const Credentials& who, const FileStat& file) {
   return acting_uid(who) == file.uid || (who.uid == 0 && can_act_as_others());
@@ -33,6 +29,7 @@ SharedFd CachedFile::keep(Purpose purpose, UniqueFd opened) {
   const std::lock_guard lock(mutex_);
   Open& kept = open(purpose);
   kept = {kept.descriptor ? kept.descriptor : shared, Clock::now()};
+  is_charged_in_full_ = false;
   return kept.descriptor;
 }
 
@@ -43,6 +40,7 @@ void CachedFile::close_idle(Clock::time_point limit) {
     const bool is_needed = is_unflushed_ && &kept == &open(Purpose::write);
     if (kept.descriptor.use_count() == 1 && kept.used <= limit && !is_needed) {
       closing.push_back(std::move(kept.descriptor));
+      is_charged_in_full_ = false;
     }
   }
 }
@@ -72,7 +70,7 @@ CachedFile::Footprint CachedFile::footprint() const {
 
 void CachedFile::remember_verdict(const Credentials& who, Access access, const FileStat& before) {
   const bool overrides = overrides_mode(who, before);
-  if (!overrides && before.ctime.seconds + kSecondsToSettle >= before.observed.seconds) {
+  if (!overrides && !before.is_settled()) {
     return;
   }
   Verdict verdict{who, access, mode_and_owners_of(before),
@@ -85,16 +83,20 @@ void CachedFile::remember_verdict(const Credentials& who, Access access, const F
     verdicts_.erase(verdicts_.begin());
   }
   verdicts_.push_back(std::move(verdict));
+  ++findings_version_;
+}
+
+bool CachedFile::Verdict::allows(const Credentials& caller, Access wanted, const FileStat& now,
+                                 Clock::time_point time) const {
+  return time < expires && access == wanted && who == caller &&
+         mode_and_owners == mode_and_owners_of(now) && ctime.value_or(now.ctime) == now.ctime;
 }
 
 bool CachedFile::is_allowed(const Credentials& who, Access access, const FileStat& now) const {
   const Clock::time_point time = Clock::now();
   const std::lock_guard lock(mutex_);
-  return std::ranges::any_of(verdicts_, [&](const Verdict& known) {
-    return time < known.expires && known.access == access && known.who == who &&
-           known.mode_and_owners == mode_and_owners_of(now) &&
-           known.ctime.value_or(now.ctime) == now.ctime;
-  });
+  return std::ranges::any_of(
+      verdicts_, [&](const Verdict& known) { return known.allows(who, access, now, time); });
 }
 
 void CachedFile::mark_unflushed() {
@@ -124,18 +126,32 @@ bool CachedFile::count_slow_read(std::uint64_t after) {
 }
 
 void CachedFile::set_residency(Residency residency) {
+  auto shared = std::make_shared<const Residency>(std::move(residency));
   const std::lock_guard lock(mutex_);
-  residency_ = std::move(residency);
+  residency_.swap(shared);
   residency_expires_ = slow_reads_expire_ = Clock::now() + kNowaitLifetime;
+  ++findings_version_;
 }
 
-SharedFd CachedFile::descriptor_if_resident(std::uint64_t offset, std::size_t length,
-                                            std::uint64_t file_size) const {
+std::shared_ptr<const Residency> CachedFile::residency() const {
   const Clock::time_point now = Clock::now();
   const std::lock_guard lock(mutex_);
-  return now < residency_expires_ && residency_.covers(offset, length, file_size)
-             ? open(Purpose::read_nowait).descriptor
-             : nullptr;
+  return now < residency_expires_ + kNowaitLifetime ? residency_ : nullptr;
+}
+
+void CachedFile::update(Findings& copy) const {
+  if (copy.version == findings_version_) {
+    return;
+  }
+  const Clock::time_point now = Clock::now();
+  const std::lock_guard lock(mutex_);
+  copy = {findings_version_, verdicts_};
+  if (const SharedFd& kept = open(Purpose::read_nowait).descriptor;
+      kept && now < residency_expires_) {
+    copy.descriptor = kept;
+    copy.residency = residency_;
+    copy.residency_expires = residency_expires_;
+  }
 }
 
 }  // namespace rpcrdma::storage

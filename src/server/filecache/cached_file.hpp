@@ -41,6 +41,28 @@ class CachedFile {
 
   static constexpr std::size_t kMaxVerdicts = 16;
 
+  /// That `who` passed a permission check.
+  struct Verdict {
+    /// Whether it still holds for a file whose attributes are `now`.
+    bool allows(const Credentials& caller, Access wanted, const FileStat& now,
+                Clock::time_point time) const;
+
+    Credentials who;
+    Access access = Access::none;
+    std::array<std::uint32_t, 3> mode_and_owners{};
+    std::optional<Timestamp> ctime;  ///< None if no ACL can bar `who`.
+    Clock::time_point expires;
+  };
+
+  /// What workers have found out for the reads on a loop.
+  struct Findings {
+    std::uint64_t version = 0;
+    std::vector<Verdict> verdicts;
+    SharedFd descriptor;  ///< For Purpose::read_nowait. If it is null, so is `residency`.
+    std::shared_ptr<const Residency> residency;
+    Clock::time_point residency_expires;
+  };
+
   CachedFile(FileId id, Inode inode) : id_(std::move(id)), inode_(std::move(inode)) {}
 
   const FileId& id() const noexcept { return id_; }
@@ -86,9 +108,11 @@ class CachedFile {
   bool count_slow_read(std::uint64_t after);
   void set_residency(Residency residency);
 
-  /// Null unless the range was lately seen to be in memory.
-  SharedFd descriptor_if_resident(std::uint64_t offset, std::size_t length,
-                                  std::uint64_t file_size) const;
+  /// Null unless the file was examined lately.
+  std::shared_ptr<const Residency> residency() const;
+
+  /// Brings a copy up to date. If it is already, this writes nothing and takes no lock.
+  void update(Findings& copy) const;
 
  private:
   friend class FileCache;
@@ -96,14 +120,6 @@ class CachedFile {
   struct Open {
     SharedFd descriptor;
     Clock::time_point used;
-  };
-
-  struct Verdict {
-    Credentials who;
-    Access access = Access::none;
-    std::array<std::uint32_t, 3> mode_and_owners{};
-    std::optional<Timestamp> ctime;  ///< None if no ACL can bar `who`.
-    Clock::time_point expires;
   };
 
   struct Footprint {
@@ -120,16 +136,19 @@ class CachedFile {
   SharedFlush flushes_;
   std::atomic<Clock::time_point> used_;
   std::atomic<bool> is_inside_ = false;
+  std::atomic<std::uint64_t> findings_version_ = 0;
 
-  // The cache's own, under the lock of the file's stripe.
+  // The cache's own. They are set under the lock of the file's stripe.
   std::size_t charged_ = 0;
   bool is_swept_ = false;
+  std::atomic<bool> is_charged_in_full_ = false;  ///< Cleared when a descriptor opens or closes.
+  bool is_known_to_loops_ = false;
 
   mutable std::mutex mutex_;
   std::array<Open, 3> opens_;
   std::vector<Verdict> verdicts_;
   bool is_unflushed_ = false;
-  Residency residency_;
+  std::shared_ptr<const Residency> residency_;
   Clock::time_point residency_expires_;
   std::uint64_t slow_reads_ = 0;
   Clock::time_point slow_reads_expire_;

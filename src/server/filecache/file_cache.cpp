@@ -1,13 +1,10 @@
 #include "server/filecache/file_cache.hpp"
 
-#include <fcntl.h>
 #include <linux/magic.h>
-#include <sys/uio.h>
 
 #include <algorithm>
 
 #include "server/fh/resolver.hpp"
-#include "server/vfs/identity.hpp"
 #include "support/descriptor_shares.hpp"
 
 namespace rpcrdma::storage {
@@ -40,16 +37,10 @@ FileCache::~FileCache() {
 }
 
 FileCache::Medium FileCache::medium_of(std::uint32_t type) {
-  switch (type) {
-    case TMPFS_MAGIC:
-      return Medium::memory;
-    case EXT4_SUPER_MAGIC:
-    case XFS_SUPER_MAGIC:
-    case BTRFS_SUPER_MAGIC:
-      return Medium::local_disk;
-    default:
-      return Medium::unknown;
+  if (!is_local_file_system(type)) {
+    return Medium::unknown;
   }
+  return type == TMPFS_MAGIC ? Medium::memory : Medium::local_disk;
 }
 
 bool FileCache::needs_check_each_time(Access access) const noexcept {
@@ -121,31 +112,43 @@ std::shared_ptr<CachedFile> FileCache::extract(Stripe& stripe, const FileId& id,
 
 void FileCache::release(std::shared_ptr<CachedFile> file) {
   CachedFile& released = *file;
-  Stripe& stripe = stripe_of(released.id());
-  std::unique_lock lock(stripe.mutex);
-  file.reset();
-  if (!charge(released)) {
-    file = extract(stripe, released.id(), Writes::keep);
+  if (released.is_charged_in_full_) {
+    return;
   }
-  const bool needs_sweeper = !file && !std::exchange(released.is_swept_, true);
-  lock.unlock();
+  std::unique_lock lock(stripe_of(released.id()).mutex);
+  file.reset();
+  released.is_charged_in_full_ = true;  // First, in case another call is adding a descriptor.
+  const bool needs_sweeper = !std::exchange(released.is_swept_, true);
+  if (charge(released)) {
+    lock.unlock();
+  } else {
+    released.is_charged_in_full_ = false;
+    const FileId id = released.id();
+    lock.unlock();
+    if (close(id, Writes::keep)) {
+      return;
+    }
+  }
   if (needs_sweeper) {
     sweeper_.request();
   }
 }
 
-void FileCache::close_if_flushed(const FileId& id) {
+bool FileCache::close(const FileId& id, Writes writes) {
   std::shared_ptr<CachedFile> closing;  // Declared first, so that it closes after the unlock.
   Stripe& stripe = stripe_of(id);
-  const std::lock_guard lock(stripe.mutex);
-  closing = extract(stripe, id, Writes::keep);
-}
-
-void FileCache::forget(const FileId& id) {
-  std::shared_ptr<CachedFile> closing;
-  Stripe& stripe = stripe_of(id);
-  const std::lock_guard lock(stripe.mutex);
-  closing = extract(stripe, id, Writes::discard);
+  std::unique_lock lock(stripe.mutex);
+  if (const auto found = stripe.files.find(id);
+      found != stripe.files.end() && found->second->is_known_to_loops_) {
+    lock.unlock();
+    for (Front& front : fronts_) {
+      const std::lock_guard front_lock(front.mutex);
+      front.files.erase(id);
+    }
+    lock.lock();
+  }
+  closing = extract(stripe, id, writes);
+  return closing != nullptr;
 }
 
 void FileCache::retire(const FileId& id, CachedFile::Clock::time_point limit) {
@@ -165,7 +168,12 @@ void FileCache::retire(const FileId& id, CachedFile::Clock::time_point limit) {
 bool FileCache::sweep() {
   const auto limit = CachedFile::Clock::now() - kIdleTime;
   bool any = false;
-  for (Stripe& stripe : stripes_) {
+  for (Front& front : fronts_) {
+    decltype(front.files) dropped;
+    const std::lock_guard lock(front.mutex);
+    dropped.swap(front.files);
+  }
+  for (Stripe& stripe : *stripes_) {
     std::vector<FileId> idle;
     {
       const std::lock_guard lock(stripe.mutex);
@@ -187,7 +195,7 @@ bool FileCache::sweep() {
 }
 
 bool FileCache::any_file(const Function<bool(const CachedFile&)>& is_wanted) const {
-  return std::ranges::any_of(stripes_, [&](Stripe& stripe) {
+  return std::ranges::any_of(*stripes_, [&](Stripe& stripe) {
     const std::lock_guard lock(stripe.mutex);
     return std::ranges::any_of(stripe.files, [&](auto& entry) { return is_wanted(*entry.second); });
   });
@@ -201,56 +209,6 @@ bool FileCache::any_open_for_io() const {
 
 bool FileCache::any_unflushed() const {
   return any_file([](const CachedFile& file) { return file.is_unflushed(); });
-}
-
-void FileCache::prepare_nowait_reads(CachedFile& file, const Inode& current) const {
-  constexpr auto kPurpose = CachedFile::Purpose::read_nowait;
-  const bool has_disk = medium_ == Medium::local_disk;
-  const std::uint64_t size = current.attributes.size;
-  // Not before the reads on workers have cost as much as examining the file will.
-  if (!is_local() || !file.count_slow_read(has_disk ? size / Residency::kPartSize : 0)) {
-    return;
-  }
-  resume_own_identity();  // Both O_NOATIME and mincore need it.
-  SharedFd descriptor = file.descriptor(kPurpose);
-  if (!descriptor) {
-    auto opened = current.reopen(O_RDONLY | O_NOATIME);
-    if (!opened) {
-      return;
-    }
-    descriptor = file.keep(kPurpose, std::move(*opened));
-  }
-  file.set_residency(has_disk ? Residency::examine(descriptor->get(), size)
-                              : Residency::everything());
-}
-
-std::shared_ptr<const CachedFile> FileCache::find_nowait(const FileId& id) const {
-  const auto limit = CachedFile::Clock::now() - kNowaitLifetime;
-  Stripe& stripe = stripe_of(id);
-  const std::lock_guard lock(stripe.mutex);
-  const auto found = stripe.files.find(id);
-  return is_local() && found != stripe.files.end() && found->second->is_used_after(limit) &&
-                 found->second->is_inside()
-             ? found->second
-             : nullptr;
-}
-
-std::optional<BytesRead> FileCache::read_nowait(const CachedFile& file, const FileStat& now,
-                                                std::uint64_t offset,
-                                                std::span<std::byte> destination) const {
-  if (offset >= now.size || destination.empty()) {
-    return std::nullopt;
-  }
-  const std::size_t expected = std::min<std::uint64_t>(destination.size(), now.size - offset);
-  const SharedFd descriptor = file.descriptor_if_resident(offset, expected, now.size);
-  const iovec into{destination.data(), expected};
-  // tmpfs does not know the flag. It waits only for swap, as this process's own memory does.
-  const int flags = medium_ == Medium::memory ? 0 : RWF_NOWAIT;
-  if (!descriptor || ::preadv2(descriptor->get(), &into, 1, static_cast<off_t>(offset), flags) !=
-                         static_cast<ssize_t>(expected)) {
-    return std::nullopt;
-  }
-  return BytesRead{now, expected, offset + expected == now.size};
 }
 
 }  // namespace rpcrdma::storage

@@ -4,15 +4,31 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <span>
 
 namespace rpcrdma::storage {
 namespace {
 
+constexpr std::size_t kPagesPerWord = 64;
+
+std::size_t page_size() {
+  static const auto size = static_cast<std::size_t>(::getpagesize());
+  return size;
+}
+
+bool is_cached(unsigned char state) { return state % 2 == 1; }
+
+/// What mincore says of each page. If it fails, none is cached.
+std::vector<unsigned char> page_states(std::byte* mapped, std::size_t size) {
+  std::vector<unsigned char> pages((size + page_size() - 1) / page_size());
+  if (::mincore(mapped, size, pages.data()) != 0) {
+    std::ranges::fill(pages, 0);
+  }
+  return pages;
+}
+
 bool is_in_page_cache(std::byte* mapped, std::size_t size) {
-  const auto page = static_cast<std::size_t>(::getpagesize());
-  std::vector<unsigned char> pages((size + page - 1) / page);
-  return ::mincore(mapped, size, pages.data()) == 0 &&
-         std::ranges::all_of(pages, [](unsigned state) { return state % 2 == 1; });
+  return std::ranges::all_of(page_states(mapped, size), is_cached);
 }
 
 }  // namespace
@@ -23,7 +39,7 @@ Residency Residency::everything() {
   return all;
 }
 
-Residency Residency::examine(int descriptor, std::uint64_t file_size) {
+Residency Residency::examine(int descriptor, std::uint64_t file_size, const Residency* earlier) {
   Residency found;
   const std::size_t parts = (file_size + kPartSize - 1) / kPartSize;
   const std::size_t past_end = parts * kPartSize;
@@ -42,6 +58,12 @@ Residency Residency::examine(int descriptor, std::uint64_t file_size) {
     cached_run = is_in_page_cache(start, 1) && is_in_page_cache(start, size) ? cached_run + 1 : 0;
     found.parts_[part] = cached_run > kPartsAhead;
   }
+  if (std::ranges::count(found.parts_, false) > 0) {
+    found.pages_read_ = decltype(pages_read_)(past_end / page_size() / kPagesPerWord);
+    if (earlier != nullptr) {
+      found.carry_over(*earlier, static_cast<std::byte*>(view));
+    }
+  }
   // To a thread that neither owns the file nor may write it, mincore says that every page is there.
   if (is_in_page_cache(static_cast<std::byte*>(view) + past_end, 1)) {
     found = {};
@@ -50,12 +72,49 @@ Residency Residency::examine(int descriptor, std::uint64_t file_size) {
   return found;
 }
 
+void Residency::carry_over(const Residency& earlier, std::byte* view) {
+  const std::size_t pages = kPartSize / page_size();
+  const std::size_t words = pages / kPagesPerWord;
+  const std::size_t known = std::min(parts_.size(), earlier.pages_read_.size() / words);
+  for (std::size_t part = 0; part < known; ++part) {
+    const auto read = std::span(earlier.pages_read_).subspan(part * words, words);
+    if (parts_[part] || std::ranges::all_of(read, [](const auto& word) { return word == 0; })) {
+      continue;
+    }
+    const std::vector<unsigned char> states = page_states(view + part * kPartSize, kPartSize);
+    for (std::size_t page = part * pages; page < (part + 1) * pages; ++page) {
+      if (is_cached(states[page % pages]) && earlier.was_read(page)) {
+        mark_read(page);
+      }
+    }
+  }
+}
+
+bool Residency::was_read(std::size_t page) const {
+  return page / kPagesPerWord < pages_read_.size() &&
+         (pages_read_[page / kPagesPerWord] >> page % kPagesPerWord) % 2 == 1;
+}
+
+void Residency::mark_read(std::size_t page) const {
+  if (page / kPagesPerWord < pages_read_.size() && !was_read(page)) {
+    pages_read_[page / kPagesPerWord] |= std::uint64_t{1} << page % kPagesPerWord;
+  }
+}
+
+void Residency::note_read(std::uint64_t offset, std::size_t length) const {
+  for (std::size_t page = offset / page_size(); length > 0 && page * page_size() < offset + length;
+       ++page) {
+    mark_read(page);
+  }
+}
+
 bool Residency::covers(std::uint64_t offset, std::size_t length, std::uint64_t file_size) const {
   if (is_everything_ || file_size > file_size_) {
     return is_everything_;
   }
-  for (std::size_t part = offset / kPartSize; part <= (offset + length - 1) / kPartSize; ++part) {
-    if (part >= parts_.size() || !parts_[part]) {
+  for (std::size_t page = offset / page_size(); page * page_size() < offset + length; ++page) {
+    const std::size_t part = page * page_size() / kPartSize;
+    if (part >= parts_.size() || !(parts_[part] || was_read(page))) {
       return false;
     }
   }

@@ -66,7 +66,7 @@ storage::NfsCaller caller_of(const Backend& backend, const Request& request) {
 WorkerPool::Share share_of(const Request& request, WorkerPool::Lane lane,
                            std::uint32_t session_slots) {
   const std::size_t most = std::min(request.credits(), session_slots);
-  return {request.connection(), std::max<std::size_t>(most * 3 / 4, 1), lane};
+  return {request.connection(), std::max<std::size_t>(most * 3 / 4, 1), lane, true};
 }
 
 std::uint64_t queue_id_of(const storage::NssQuery& query) {

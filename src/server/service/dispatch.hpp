@@ -50,7 +50,7 @@ struct ProcedureHandlers {
   void (*reject)(Request&, storage::Errno) = nullptr;
   WorkerPool::Lane lane = WorkerPool::Lane::metadata;
 
-  /// Tried first, on the loop, so it must not block. It returns whether it has answered.
+  /// Tried first, on any loop, so it must not block. It returns whether it has answered.
   Function<bool(const ProcedureContext&)> run_nowait;
 };
 
@@ -59,7 +59,8 @@ struct Service;
 }
 
 struct Backend {
-  explicit Backend(std::shared_ptr<Logger> logger) : refusals(std::move(logger)) {}
+  Backend(std::shared_ptr<Logger> logger, std::size_t worker_shards)
+      : refusals(std::move(logger)), workers(kFileWorkers, worker_shards) {}
 
   std::unique_ptr<storage::FileStore> store;
   bool rdma_secure = true;
@@ -69,7 +70,7 @@ struct Backend {
   std::shared_ptr<v4::Service> v4;
 
   /// Last, so that no worker outlives what it uses. A lookup hands its job on to `workers`.
-  WorkerPool workers{kFileWorkers};
+  WorkerPool workers;
   WorkerPool lookups{kLookupWorkers};
 };
 
@@ -106,7 +107,8 @@ storage::NfsCaller caller_of(const Backend& backend, const Request& request);
 
 /// A call that hangs keeps its credit and its slot, and only a reply can grant more. So the calls
 /// that one export runs may hold at most three quarters of a connection's credits or session slots.
-/// Its other calls wait in the queue, where they can still be told to retry later.
+/// Its other calls wait in the queue, where they can still be told to retry later. A call
+/// takes its thread with any identity, since the file layer resumes the daemon's where it needs to.
 WorkerPool::Share share_of(const Request& request, WorkerPool::Lane lane,
                            std::uint32_t session_slots = UINT32_MAX);
 
@@ -185,7 +187,7 @@ template <typename Wire, typename Handler, typename NowaitHandler>
 ProcedureHandlers& add_with_nowait(Program& program, Backend& backend, const Handler& handler,
                                    NowaitHandler nowait_handler) {
   ProcedureHandlers& handlers = add<Wire>(program, backend, Idempotency::idempotent, handler);
-  handlers.run_nowait = [handle = std::move(nowait_handler)](const ProcedureContext& call) mutable {
+  handlers.run_nowait = [handle = std::move(nowait_handler)](const ProcedureContext& call) {
     const auto arguments = nfs::decode<typename Wire::Arguments>(call.request.arguments());
     const auto results = arguments ? handle(call, *arguments) : std::nullopt;
     if (results) {

@@ -12,6 +12,7 @@
 #include "server/service/descriptor_store.hpp"
 #include "server/service/handover_state.hpp"
 #include "server/vfs/file_store.hpp"
+#include "server/vfs/striped.hpp"
 #include "support/state_report.hpp"
 
 namespace rpcrdma::server {
@@ -32,6 +33,9 @@ struct ServiceOptions {
 
   /// If null, the kernel releases clients' locks when the process ends.
   std::shared_ptr<DescriptorStore> descriptor_store;
+
+  /// Two processors cannot keep one shard's lock busy.
+  std::size_t worker_shards = (storage::usable_processors() + 1) / 2;
 };
 
 /// The service sends NFSv4 callbacks only while this lives. Destroy it before the server, and not

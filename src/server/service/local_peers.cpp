@@ -72,7 +72,7 @@ std::optional<std::uint32_t> LocalPeers::find_owner(const Address& peer, Transpo
       if (!columns || state != "01" || parse_endpoint(local) != peer) {
         continue;
       }
-      const std::lock_guard lock(mutex_);
+      const auto lock = mutex_.read();
       if (ports_.contains({transport, parse_endpoint(remote).port()}) &&
           (!owner || is_trusted(*owner))) {
         owner = user;
@@ -112,7 +112,7 @@ storage::ErrnoOr<void> LocalPeers::check_connection(const Request& request) {
 }
 
 bool LocalPeers::has_admitted(const Request& request) {
-  const std::lock_guard lock(mutex_);
+  const auto lock = mutex_.read();
   return admitted_.contains(request.connection()) && can_act_as(request.credentials());
 }
 

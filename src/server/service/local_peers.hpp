@@ -10,6 +10,7 @@
 #include "rpcrdma/program.hpp"
 #include "server/exports/access/refusal_log.hpp"
 #include "server/vfs/errno.hpp"
+#include "server/vfs/read_mostly_mutex.hpp"
 
 namespace rpcrdma::server {
 
@@ -36,7 +37,7 @@ class LocalPeers {
   std::optional<std::uint32_t> find_owner(const Address& peer, Transport transport);
 
   storage::RefusalLog refusals_;
-  std::mutex mutex_;
+  storage::ReadMostlyMutex mutex_;
   std::set<std::pair<Transport, std::uint16_t>> ports_;
   std::set<ConnectionId> admitted_;
 };

@@ -18,15 +18,22 @@ std::span<std::byte> bulk_buffer_for(const FileRead& wanted) {
   return bulk_buffer.bytes();
 }
 
-DataRead take_data(const FileRead& wanted, const storage::BytesRead& read) {
-  return {std::exchange(wanted.call.bulk_buffer, {}).slice(0, read.size), read.at_end,
-          read.attributes};
+storage::Splicing splicing_for(const FileRead& wanted) {
+  return wanted.is_only_sent && wanted.call.request.transport() == Transport::tcp
+             ? storage::Splicing::allowed
+             : storage::Splicing::barred;
+}
+
+DataRead take_data(const FileRead& wanted, storage::BytesRead& read) {
+  Buffer copied = std::move(wanted.call.bulk_buffer);
+  copied.narrow(0, read.size);
+  return {std::move(read.piped.empty() ? copied : read.piped), read.at_end, read.attributes};
 }
 
 std::optional<DataRead> read_from_memory(const FileRead& wanted) {
   const ProcedureContext& call = wanted.call;
-  const auto read =
-      call.store.read_nowait(call.caller, wanted.file, wanted.offset, bulk_buffer_for(wanted));
+  auto read = call.store.read_nowait(call.caller, wanted.file, wanted.offset,
+                                     bulk_buffer_for(wanted), splicing_for(wanted));
   return read ? std::optional(take_data(wanted, *read)) : std::nullopt;
 }
 
@@ -34,25 +41,28 @@ std::optional<DataRead> read_from_memory(const FileRead& wanted) {
 
 storage::ErrnoOr<DataRead> read_data(const FileRead& wanted) {
   const ProcedureContext& call = wanted.call;
-  const auto read =
-      call.store.read(call.caller, wanted.file, wanted.offset, bulk_buffer_for(wanted));
+  auto read = call.store.read(call.caller, wanted.file, wanted.offset, bulk_buffer_for(wanted),
+                              splicing_for(wanted));
   if (!read) {
     return read.error();
   }
   return take_data(wanted, *read);
 }
 
-std::optional<DataRead> NowaitReader::read(const FileRead& wanted) {
+std::optional<DataRead> read_data_nowait(const FileRead& wanted) {
+  thread_local TimePoint next_large_read;
   if (wanted.count <= kSmallRead) {
     return read_from_memory(wanted);
   }
   const TimePoint began = std::chrono::steady_clock::now();
-  if (began < next_large_read_) {
+  if (began < next_large_read) {
     return std::nullopt;
   }
   auto read = read_from_memory(wanted);
-  const TimePoint ended = std::chrono::steady_clock::now();
-  next_large_read_ = ended + (ended - began);
+  if (read && read->data.pipe() < 0) {
+    const TimePoint ended = std::chrono::steady_clock::now();
+    next_large_read = ended + (ended - began);
+  }
   return read;
 }
 

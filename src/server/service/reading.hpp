@@ -13,6 +13,9 @@ struct FileRead {
   storage::HandleView file;
   std::uint64_t offset = 0;
   std::uint32_t count = 0;
+
+  /// The data goes into the reply and nowhere else, and the call changes no file afterwards.
+  bool is_only_sent = false;
 };
 
 struct DataRead {
@@ -25,14 +28,8 @@ storage::ErrnoOr<DataRead> read_data(const FileRead& wanted);
 
 /// Serves READ on the event loop when the data is in the page cache. A small read costs less than
 /// handing it to a worker would. A large read on the loop saves a lone reader two wake-ups, but
-/// many large reads are better copied in parallel. So they get at most half of the loop's time, and
-/// the workers take the rest.
-class NowaitReader {
- public:
-  std::optional<DataRead> read(const FileRead& wanted);
-
- private:
-  TimePoint next_large_read_;
-};
+/// many large reads are better copied in parallel. So they get at most half of each loop's time,
+/// and the workers take the rest.
+std::optional<DataRead> read_data_nowait(const FileRead& wanted);
 
 }  // namespace rpcrdma::server

@@ -12,7 +12,7 @@ namespace rpcrdma::server {
 namespace {
 
 FileRead file_read_of(const ProcedureContext& call, const v3::RangeArguments& arguments) {
-  return {call, arguments.file.bytes(), arguments.offset, arguments.count};
+  return {call, arguments.file.bytes(), arguments.offset, arguments.count, true};
 }
 
 v3::ReadResults results_of(DataRead read) {
@@ -27,15 +27,11 @@ v3::ReadResults proc_read(const ProcedureContext& call, const v3::RangeArguments
   return read ? results_of(std::move(*read)) : failed<v3::ReadResults>(read.error());
 }
 
-struct ProcReadNowait {
-  std::optional<v3::ReadResults> operator()(const ProcedureContext& call,
-                                            const v3::RangeArguments& arguments) {
-    auto read = nowait_reader.read(file_read_of(call, arguments));
-    return read ? std::optional(results_of(std::move(*read))) : std::nullopt;
-  }
-
-  NowaitReader nowait_reader;
-};
+std::optional<v3::ReadResults> proc_read_nowait(const ProcedureContext& call,
+                                                const v3::RangeArguments& arguments) {
+  auto read = read_data_nowait(file_read_of(call, arguments));
+  return read ? std::optional(results_of(std::move(*read))) : std::nullopt;
+}
 
 v3::WriteResults proc_write(const ProcedureContext& call, const v3::WriteArguments& arguments) {
   if (arguments.count != arguments.data.size()) {
@@ -78,7 +74,7 @@ v3::ReadlinkResults proc_readlink(const ProcedureContext& call, const v3::FileHa
 
 void add_v3_contents(Program& program, Backend& backend) {
   constexpr auto kData = WorkerPool::Lane::data;
-  add_with_nowait<v3::Read>(program, backend, proc_read, ProcReadNowait()).lane = kData;
+  add_with_nowait<v3::Read>(program, backend, proc_read, proc_read_nowait).lane = kData;
   add<v3::Write>(program, backend, Idempotency::non_idempotent, proc_write).lane = kData;
   add<v3::Commit>(program, backend, Idempotency::idempotent, proc_commit).lane = kData;
   add<v3::Readlink>(program, backend, Idempotency::idempotent, proc_readlink);

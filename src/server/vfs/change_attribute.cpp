@@ -55,8 +55,7 @@ Timestamp wall_clock_now() noexcept {
 
 ChangeAttribute::Granularity ChangeAttribute::granularity_of(const Inode& root) {
   const std::uint32_t type = file_system_type(root);
-  const bool is_known = type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC ||
-                        type == BTRFS_SUPER_MAGIC || type == TMPFS_MAGIC;
+  const bool is_known = is_local_file_system(type);
   // mke2fs gives any root whole seconds. An inode too small for nanoseconds has no birth time.
   if (has_whole_seconds(root.attributes) &&
       (!is_known || (type == EXT4_SUPER_MAGIC && root.btime == Timestamp()))) {
@@ -79,9 +78,14 @@ std::uint64_t ChangeAttribute::of(const FileStat& file) const {
   if (granularity_ == Granularity::exact) {
     return packed(since_epoch(file.ctime));
   }
-  const std::lock_guard lock(mutex_);
-  const auto own = own_changes_.find(file.ino);
-  const bool is_own = own != own_changes_.end() &&
+  // An own change that was noted after the tick has the value that the clock gives too.
+  if (since_epoch(file.observed) >= since_epoch(file.ctime) + kLongestTick + kOwnChangeLifetime) {
+    return by_the_clock(file, file.observed);
+  }
+  Stripe& stripe = stripes_.of(file.ino);
+  const std::lock_guard lock(stripe.mutex);
+  const auto own = stripe.own_changes.find(file.ino);
+  const bool is_own = own != stripe.own_changes.end() &&
                       since_epoch(file.observed) < own->second.expires &&
                       what_changes_touch(own->second.file) == what_changes_touch(file);
   return is_own ? own->second.file.change : by_the_clock(file, file.observed);
@@ -92,11 +96,12 @@ std::uint64_t ChangeAttribute::after_own_change(const FileStat& file, Timestamp 
   if (granularity_ == Granularity::exact || has_whole_seconds(file)) {
     return of(file);
   }
-  const std::lock_guard lock(mutex_);
-  if (own_changes_.size() >= kMaxOwnChanges) {
-    own_changes_.clear();  // Those files only seem to change once more.
+  Stripe& stripe = stripes_.of(file.ino);
+  const std::lock_guard lock(stripe.mutex);
+  if (stripe.own_changes.size() >= kMaxOwnChangesPerStripe) {
+    stripe.own_changes.clear();  // Those files only seem to change once more.
   }
-  OwnChange& own = own_changes_[file.ino] = {file, since_epoch(now) + kOwnChangeLifetime};
+  OwnChange& own = stripe.own_changes[file.ino] = {file, since_epoch(now) + kOwnChangeLifetime};
   return own.file.change = by_the_clock(file, now);
 }
 

@@ -7,6 +7,7 @@
 
 #include "server/vfs/files.hpp"
 #include "server/vfs/inode.hpp"
+#include "server/vfs/striped.hpp"
 
 namespace rpcrdma::storage {
 
@@ -32,11 +33,11 @@ class ChangeAttribute {
   };
 
   static constexpr std::chrono::seconds kOwnChangeLifetime{1};
-  static constexpr std::size_t kMaxOwnChanges = 4096;
+  static constexpr std::size_t kMaxOwnChangesPerStripe = 256;
 
   static Granularity granularity_of(const Inode& root);
 
-  explicit ChangeAttribute(Granularity granularity) noexcept : granularity_(granularity) {}
+  explicit ChangeAttribute(Granularity granularity) : granularity_(granularity) {}
 
   /// The least difference between two of the file system's times.
   Timestamp time_delta() const noexcept;
@@ -52,9 +53,13 @@ class ChangeAttribute {
     std::chrono::nanoseconds expires;
   };
 
+  struct alignas(kCacheLineSize) Stripe {
+    std::mutex mutex;
+    std::unordered_map<std::uint64_t, OwnChange> own_changes;  ///< By inode number.
+  };
+
   const Granularity granularity_;
-  mutable std::mutex mutex_;
-  std::unordered_map<std::uint64_t, OwnChange> own_changes_;  ///< By inode number.
+  Striped<Stripe> stripes_;
 };
 
 }  // namespace rpcrdma::storage

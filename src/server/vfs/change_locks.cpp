@@ -5,7 +5,7 @@
 namespace rpcrdma::storage {
 
 ChangeLocks::Guard::Guard(ChangeLocks& locks, std::uint64_t ino, const Address* sharer)
-    : stripe_(locks.stripes_[ino % locks.stripes_.size()]), ino_(ino) {
+    : stripe_(locks.stripes_.of(ino)), ino_(ino) {
   std::unique_lock lock(stripe_.mutex);
   State& state = stripe_.in_use[ino];
   state_ = &state;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <condition_variable>
 #include <cstdint>
 #include <map>
@@ -8,6 +7,7 @@
 #include <optional>
 
 #include "rpcrdma/address.hpp"
+#include "server/vfs/striped.hpp"
 
 namespace rpcrdma::storage {
 
@@ -52,12 +52,12 @@ class ChangeLocks {
     std::optional<Address> sharer;
   };
 
-  struct alignas(64) Stripe {
+  struct alignas(kCacheLineSize) Stripe {
     std::mutex mutex;  ///< Guards the map, and the counts in it. Never held across a change.
     std::map<std::uint64_t, State> in_use;
   };
 
-  std::array<Stripe, 16> stripes_;
+  Striped<Stripe> stripes_;
 };
 
 }  // namespace rpcrdma::storage

@@ -58,11 +58,26 @@ ErrnoOr<void> check_subtree(const Inode& file, const Inode& root, const Credenti
   });
 }
 
+/// An open must outlast an idle submount, so the parent export's cache holds a submount's files,
+/// by the file id as their handles have it.
+FileId id_for_holding(const Export& exp, FileId id) {
+  if (const auto submount = exp.submount()) {
+    std::string prefix;
+    append_u64(prefix, *submount);
+    id.bytes.insert(0, prefix);
+  }
+  return id;
+}
+
 /// Finds a handle's inode, with fresh attributes. `cached` is the file's entry, or null.
 ErrnoOr<Inode> resolve(Export& exp, const FileId& id, const FileCache::Ref& cached) {
   if (cached && exp.files().is_local()) {
     if (Inode inode = cached->inode(); inode.refresh() && exp.resolver().is_still_inside(inode)) {
       return inode;
+    }
+  } else if (exp.files().is_local()) {
+    if (auto held = exp.files().find_held(id); held && exp.resolver().is_still_inside(*held)) {
+      return held;
     }
   }
   resume_own_identity();
@@ -70,6 +85,10 @@ ErrnoOr<Inode> resolve(Export& exp, const FileId& id, const FileCache::Ref& cach
 }
 
 }  // namespace
+
+std::shared_ptr<const HeldFile> VerifiedHandle::hold() const {
+  return parent_export->files().hold(id_for_holding(exp, cached->id()), inode);
+}
 
 FileStore::State::State(StateDirectory opened, const StoreOptions& options)
     : directory(std::move(opened)),
@@ -141,11 +160,11 @@ ErrnoOr<HandleContents> FileStore::State::decode(const NfsCaller& caller, Handle
 ErrnoOr<VerifiedHandle> FileStore::State::verify_handle(const NfsCaller& caller, HandleView handle,
                                                         Intent intent) {
   resume_own_identity();
-  return verify_for_io(caller, handle, intent);
+  return verify_as_anyone(caller, handle, intent);
 }
 
-ErrnoOr<VerifiedHandle> FileStore::State::verify_for_io(const NfsCaller& caller, HandleView handle,
-                                                        Intent intent) {
+ErrnoOr<VerifiedHandle> FileStore::State::verify_as_anyone(const NfsCaller& caller,
+                                                           HandleView handle, Intent intent) {
   auto contents = decode(caller, handle);
   if (!contents) {
     refusals.write(caller.peer, "bad_handle",
@@ -176,7 +195,9 @@ ErrnoOr<VerifiedHandle> FileStore::State::verify_for_io(const NfsCaller& caller,
   auto inode = resolve(exp, contents->file, known);
   const bool is_inside = static_cast<bool>(inode);
   if (!inode) {
-    auto kept = caller.has_it_open ? held->find(handle) : inode.error();
+    auto kept = caller.has_it_open
+                    ? grant->exp->files().find_held(id_for_holding(exp, contents->file))
+                    : inode.error();
     if (!kept || (grant->options.subtree_check && kept->attributes.nlink > 0)) {
       return exp.record_error(inode.error());
     }
@@ -200,7 +221,7 @@ ErrnoOr<VerifiedHandle> FileStore::State::verify_for_io(const NfsCaller& caller,
 
 ErrnoOr<VerifiedHandle> FileStore::State::verify_directory(const NfsCaller& caller,
                                                            HandleView handle, Intent intent) {
-  auto target = verify_handle(caller, handle, intent);
+  auto target = verify_as_anyone(caller, handle, intent);
   if (target && !target->inode.is_directory()) {
     return Errno{ENOTDIR};
   }

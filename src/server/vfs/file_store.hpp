@@ -15,7 +15,7 @@
 #include "rpcrdma/function.hpp"
 #include "rpcrdma/log.hpp"
 #include "server/exports/export_reports.hpp"
-#include "server/filecache/held_files.hpp"
+#include "server/filecache/held_file.hpp"
 #include "server/filecache/lockable_file.hpp"
 #include "server/vfs/errno.hpp"
 #include "server/vfs/files.hpp"
@@ -74,7 +74,8 @@ class FileStore {
   // a worker.
   std::optional<FileStat> attributes_nowait(const NfsCaller& caller, HandleView file);
   std::optional<BytesRead> read_nowait(const NfsCaller& caller, HandleView file,
-                                       std::uint64_t offset, std::span<std::byte> destination);
+                                       std::uint64_t offset, std::span<std::byte> destination,
+                                       Splicing splicing = Splicing::barred);
 
   /// Resolves the query of a QueueSelection, and caches the answer. No other call waits for a name
   /// service, apart from explain().
@@ -113,7 +114,7 @@ class FileStore {
 
   ErrnoOr<LinkText> read_link(const NfsCaller& caller, HandleView file);
   ErrnoOr<BytesRead> read(const NfsCaller& caller, HandleView file, std::uint64_t offset,
-                          std::span<std::byte> destination);
+                          std::span<std::byte> destination, Splicing splicing = Splicing::barred);
   ErrnoOr<BytesWritten> write(const NfsCaller& caller, HandleView file, std::uint64_t offset,
                               std::span<const std::byte> data, Durability durability,
                               PreOpAttributes pre_op = PreOpAttributes::skipped);

@@ -117,6 +117,10 @@ struct FileStat {
   Timestamp ctime;
   Timestamp observed;        ///< The time just before these were read.
   std::uint64_t change = 0;  ///< Rises with every change to the file: see ChangeAttribute.
+
+  /// Two changes within one tick of a file system's clock, which can be a second, leave the same
+  /// change time. Only an older one is sure to move at the next change.
+  bool is_settled() const noexcept { return ctime.seconds < observed.seconds - 2; }
 };
 
 struct TimeChange {
@@ -133,6 +137,11 @@ struct AttributeChanges {
   std::optional<std::uint64_t> size;
   TimeChange atime;
   TimeChange mtime;
+
+  bool empty() const noexcept {
+    return !mode && !uid && !gid && !size && atime.to == TimeChange::To::keep &&
+           mtime.to == TimeChange::To::keep;
+  }
 };
 
 /// Weak cache consistency (wcc) data: a file's attributes before and after one change, with no
@@ -191,7 +200,11 @@ struct BytesRead {
   FileStat attributes;
   std::size_t size = 0;
   bool at_end = false;
+  Buffer piped;  ///< Unless it is empty, the data is here and not in the destination.
 };
+
+/// Whether a read may give its data in a pipe, without a copy: see splice_to_pipe().
+enum class Splicing : std::uint8_t { barred, allowed };
 
 enum class Durability : std::uint8_t { none, data, data_and_metadata };
 

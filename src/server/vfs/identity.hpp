@@ -46,7 +46,7 @@ class ActingAs {
 void resume_own_identity();
 
 /// While it lives, this thread honours Afterwards::keep. It is for workers, which resume their own
-/// identity before every job that does not move file data.
+/// identity before every job that is not prepared for another.
 class IdentityKeeper {
  public:
   IdentityKeeper();

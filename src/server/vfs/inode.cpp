@@ -96,7 +96,8 @@ ErrnoOr<void> Inode::refresh() {
 }
 
 ErrnoOr<Inode> Inode::child(const std::string& name) const {
-  const open_how how{.flags = O_PATH | O_NOFOLLOW | O_CLOEXEC, .resolve = RESOLVE_NO_XDEV};
+  const open_how how{.flags = O_PATH | O_NOFOLLOW | O_CLOEXEC,
+                     .resolve = RESOLVE_NO_XDEV | RESOLVE_NO_SYMLINKS};
   auto inode =
       adopt(static_cast<int>(::syscall(SYS_openat2, fd(), name.c_str(), &how, sizeof how)));
   // A btrfs subvolume is no mount, but its inode numbers are its own.

@@ -36,7 +36,14 @@ struct Inode {
 
   ErrnoOr<void> refresh();
 
-  /// Opens one name in this directory, and never follows it. Another file system gives EXDEV.
+  /// A copy that must not outlive this one, and so writes no reference count.
+  Inode borrow() const noexcept {
+    return {
+        SharedFd(SharedFd(), descriptor.get()), attributes, dev, btime, mount, is_write_protected};
+  }
+
+  /// Opens a name in this directory, or a path below it, and follows no symlink. Another file
+  /// system gives EXDEV.
   ErrnoOr<Inode> child(const std::string& name) const;
 
   /// A path to exactly this file, for system calls that take no O_PATH descriptor.

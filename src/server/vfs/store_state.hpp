@@ -42,6 +42,15 @@ struct VerifiedHandle {
     return file ? std::move(file) : exp.record_error(file.error());
   }
 
+  /// Runs `work` as the caller, whose identity the thread may then keep.
+  template <typename Work>
+  auto as_caller(Work work) const {
+    return act_as(who, work, exp.identity_afterwards());
+  }
+
+  /// Keeps the handle valid after the file's last link is removed: see FileCache::hold().
+  std::shared_ptr<const HeldFile> hold() const;
+
   /// Flushes a change to the file, if the export is `sync`.
   ErrnoOr<void> commit_metadata() const {
     return options.sync ? exp.flush(*cached, Durability::data_and_metadata) : ErrnoOr<void>();
@@ -86,9 +95,10 @@ struct FileStore::State {
   /// credentials, and resolves the handle to an inode.
   ErrnoOr<VerifiedHandle> verify_handle(const NfsCaller& caller, HandleView handle, Intent intent);
 
-  /// The same for I/O on a file's data. If the file is cached, the thread stays with any identity
-  /// that it has kept: see Export::io_identity().
-  ErrnoOr<VerifiedHandle> verify_for_io(const NfsCaller& caller, HandleView handle, Intent intent);
+  /// These two do the same, but if the file is cached the thread stays with any identity that it
+  /// has kept. So what follows must act as the caller, need no rights, or resume the daemon's.
+  ErrnoOr<VerifiedHandle> verify_as_anyone(const NfsCaller& caller, HandleView handle,
+                                           Intent intent);
   ErrnoOr<VerifiedHandle> verify_directory(const NfsCaller& caller, HandleView handle,
                                            Intent intent);
 
@@ -99,14 +109,15 @@ struct FileStore::State {
   Result<void> serve(const ExportTable& table, const ServedExports::Opener& open, bool is_reload);
 
   /// The nowait form of verify_handle(). `use` gets the export, the squashed credentials, the
-  /// cached file and its current attributes, and returns an optional.
+  /// FileCache::NowaitFile and its current attributes, and returns an optional.
   template <typename Use>
   auto verify_handle_nowait(const NfsCaller& caller, HandleView handle, Use use) const {
     const auto contents = decode(caller, handle);
     const auto use_file = [&](Export& exp, const Credentials& who) {
-      const auto file = exp.files().find_nowait(contents->file);
-      const auto now = file ? exp.current_nowait(*file) : std::nullopt;
-      return now ? use(exp, who, *file, *now) : std::nullopt;
+      return exp.files().with_file_nowait(contents->file, [&](FileCache::NowaitFile& cached) {
+        const auto now = exp.current_nowait(*cached.file);
+        return now ? use(exp, who, cached, *now) : std::nullopt;
+      });
     };
     return contents && !contents->submount
                ? exports.with_export_nowait(caller, contents->export_id, use_file)
@@ -142,7 +153,6 @@ struct FileStore::State {
   bool always_index;
   std::mutex index_mutex;              ///< Held to open `index`.
   std::unique_ptr<HandleIndex> index;  ///< Only if an export needs it.
-  std::shared_ptr<HeldFiles> held = std::make_shared<HeldFiles>();
   std::mutex tree_mutex;
   std::shared_ptr<const PseudoTree> tree;
   NssCache nss_cache;

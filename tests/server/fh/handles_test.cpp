@@ -8,6 +8,7 @@
 
 #include "../vfs/fixture.hpp"
 #include "server/fh/handle.hpp"
+#include "server/fh/handle_index.hpp"
 #include "server/fh/search_queue.hpp"
 #include "server/vfs/bytes.hpp"
 #include "support/unique_fd.hpp"
@@ -86,6 +87,41 @@ TEST(Searches, TellCallersToRetryAndAreShared) {
   EXPECT_EQ(errno_of(queue.await(2, 1min)), EIO);
   EXPECT_EQ(errno_of(queue.await(3, 0ms)), EIO) << "a failure waits for its caller";
   EXPECT_EQ(searches, (std::vector<SearchQueue::Inodes>{{1}, {2, 3}}));
+}
+
+TEST(Index, ALazyErasureShowsAtOnceAndSparesALaterRecord) {
+  const test::ScratchDirectory scratch;
+  auto index = *HandleIndex::open(scratch.path() / "index");
+  const auto put = [&](std::uint64_t ino, std::uint64_t stamp) {
+    return index->update([=](auto& in) { in.put({1, ino}, IndexRecord{stamp}); });
+  };
+  const auto stamp_of = [&](std::uint64_t ino) {
+    return index->get({1, ino})->value_or(IndexRecord{}).stamp;
+  };
+  ASSERT_TRUE(put(1, 10) && put(2, 20));
+  index->erase_lazily({1, 1});
+  EXPECT_EQ(stamp_of(1), 0U);
+  ASSERT_TRUE(put(1, 11));
+  index->erase_lazily({1, 2});
+  index.reset();
+  index = *HandleIndex::open(scratch.path() / "index");
+  EXPECT_EQ(stamp_of(1), 11U);
+  EXPECT_EQ(stamp_of(2), 0U);
+}
+
+TEST(Index, UpdatesFromManyThreadsAreEachStoredWhenTheyReturn) {
+  const test::ScratchDirectory scratch;
+  const auto index = *HandleIndex::open(scratch.path() / "index");
+  std::vector<std::jthread> threads(16);
+  for (std::uint64_t ino = 0; ino < threads.size(); ++ino) {
+    threads[ino] = std::jthread([&, ino] {
+      for (std::uint64_t stamp = 1; stamp < 5; ++stamp) {
+        ASSERT_TRUE(index->update([=](auto& in) { in.put({1, ino}, IndexRecord{stamp}); }));
+        EXPECT_EQ(*index->get({1, ino}), IndexRecord{stamp});
+        index->erase_lazily({1, ino});
+      }
+    });
+  }
 }
 
 TEST_P(Handles, StayValidWhileTheirDirectoryIsBeingRenamed) {

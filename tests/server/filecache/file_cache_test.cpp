@@ -88,6 +88,54 @@ TEST_P(Costs, OfARepeatedCallIncludeNoOpenNoSwitchOfIdentityAndNoWalk) {
   EXPECT_EQ(repeated_cost([&] { EXPECT_TRUE(store_->attributes(owner, directory)); }), 3);
 }
 
+TEST_P(Costs, OfRepeatedChangesOfNamesIncludeNoSwitchOfIdentityAndOnTmpfsNoFlush) {
+  const NfsCaller owner = user(1000, {50});
+  const auto work = [&] {
+    const auto made = store_->create(owner, root_, "new", {.attributes = {.mode = 0644}});
+    EXPECT_EQ(made->file.attributes.uid, 1000U);
+    EXPECT_EQ(store_->lookup(owner, root_, "new")->file->handle, made->file.handle);
+    EXPECT_TRUE(store_->remove_file(owner, root_, "new"));
+  };
+  if (GetParam()) {  // The index is written as the daemon, and flushed through LMDB.
+    std::atomic<int> flushes = 0;
+    const test::FlushWatcher watcher([&] { ++flushes; });
+    work();
+    EXPECT_EQ(flushes, 0);
+  } else {
+    EXPECT_EQ(repeated_cost(work), 7 + 5 + 4);
+  }
+}
+
+TEST_P(Costs, OfAFirstCallDoNotGrowWithTheDepth) {
+  std::vector<Handle> directories{root_};
+  while (directories.size() < 20) {
+    directories.push_back(make(directories.back(), "d", FileType::directory));
+  }
+  const auto cost_at = [&](std::size_t depth) {
+    start();
+    const auto warm_up = [&] { EXPECT_EQ(probe(root_), 0); };
+    const test::SystemCalls calls(warm_up, [&] { EXPECT_EQ(probe(directories[depth]), 0); });
+    return calls.of(SYS_statx) + calls.of(SYS_newfstatat) + calls.of(SYS_openat2);
+  };
+  EXPECT_EQ(cost_at(19), cost_at(1));
+}
+
+TEST_P(Costs, AHeldFileOutlastsItsNameItsEntryAndItsStore) {
+  const Handle file = make(root_, "file");
+  ASSERT_EQ(write(me_, file, "kept"), 0);
+  auto hold = store_->open_file(me_, file, Access::read, PermissionCheck::full)->hold;
+  ASSERT_TRUE(store_->remove_file(me_, root_, "file"));
+  EXPECT_EQ(count_open_below(top_), 1U);
+  NfsCaller opener = me_;
+  opener.has_it_open = true;
+  EXPECT_EQ(read(opener, file), "kept");
+  EXPECT_EQ(read(me_, file), "ESTALE");
+  store_.reset();
+  EXPECT_EQ(count_open_below(top_), 1U);
+  hold.reset();
+  EXPECT_EQ(count_open_below(top_), 0U);
+}
+
 TEST_P(Costs, AKeptIdentityServesNoOtherCaller) {
   const Handle own = store_->create(user(1000), root_, "own", {})->file.handle;
   const Handle roots = make(root_, "roots", FileType::regular, 0600);
@@ -105,6 +153,14 @@ TEST_P(Costs, AKeptIdentityServesNoOtherCaller) {
   EXPECT_EQ(write(me_, roots, "x"), 0);
   keep_owner();
   EXPECT_EQ(store_->create(me_, root_, "new", {})->file.attributes.uid, 0U);
+  const Handle closed = make(root_, "closed", FileType::directory, 0700);
+  make(closed, "inside");
+  keep_owner();
+  EXPECT_TRUE(store_->lookup(me_, closed, "inside")->file);
+  EXPECT_EQ(errno_of(store_->lookup(user(1000), closed, "inside")), EACCES);
+  EXPECT_EQ(errno_of(store_->remove_file(user(1000), closed, "inside")), EACCES);
+  EXPECT_FALSE(store_->permissions(user(1001), own)->read);
+  EXPECT_TRUE(store_->remove_file(me_, closed, "inside"));
   keep_owner();
   resume_own_identity();
   ASSERT_EQ(::chown((top_ / "own").c_str(), 1002, 1002), 0);
@@ -215,6 +271,9 @@ TEST_P(Costs, ACommitWaitsForTheFlushOfACreateThatFoundItsFile) {
 
 TEST_P(Costs, CallsThatArriveDuringAFlushShareTheNext) {
   constexpr std::size_t kCallers = 16;
+  if (!start_on_a_disk()) {
+    GTEST_SKIP() << "this needs mkfs.ext4 and a loop device";
+  }
   const Handle file = make(root_, "file");
   make_files(kCallers);
   const auto flushes_for = [&](const std::function<void(std::size_t)>& call) {
@@ -236,12 +295,11 @@ TEST_P(Costs, CallsThatArriveDuringAFlushShareTheNext) {
     return flushes.load();
   };
   EXPECT_LT(flushes_for([&](std::size_t) { EXPECT_EQ(write(me_, file, "x"), 0); }), kCallers / 2);
-  if (!GetParam()) {  // The index has flushes of its own, which callers wait for in turn.
-    const auto remove = [&](std::size_t number) {
-      EXPECT_TRUE(store_->remove_file(me_, root_, std::to_string(number)));
-    };
-    EXPECT_LT(flushes_for(remove), kCallers / 2);
-  }
+  const auto remove = [&](std::size_t number) {
+    EXPECT_TRUE(store_->remove_file(me_, root_, std::to_string(number)));
+  };
+  const std::size_t flushes = flushes_for(remove);
+  EXPECT_TRUE(flushes > 0 && flushes < kCallers / 2) << flushes;
 }
 
 }  // namespace

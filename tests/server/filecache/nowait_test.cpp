@@ -4,12 +4,12 @@
 #include <sys/fsuid.h>
 #include <sys/xattr.h>
 
-#include <cstdlib>
-
 #include "../vfs/fixture.hpp"
 #include "server/filecache/file_cache.hpp"
 #include "server/filecache/residency.hpp"
 #include "server/vfs/inode.hpp"
+#include "server/vfs/read_mostly_mutex.hpp"
+#include "server/vfs/splicing.hpp"
 
 namespace rpcrdma::storage {
 namespace {
@@ -106,17 +106,10 @@ TEST_P(AtOnce, RemovingAFileFreesItsSpace) {
   EXPECT_GT(fs::space(top_).free, before);
 }
 
-TEST_P(AtOnce, AFileOnADiskIsReadOnlyWhereReadAheadWouldFindEveryPage) {
-  store_.reset();
-  const std::string command =
-      "cd '" + scratch_.path().string() +
-      "' && mkfs.ext4 -qb 4096 disk 64M >/dev/null && mount -o loop disk top";
-  if (std::system(command.c_str()) != 0) {  // NOLINT(cert-env33-c,concurrency-mt-unsafe)
+TEST_P(AtOnce, AFileOnADiskIsReadOnlyWhereNoReadAheadWouldStart) {
+  if (!start_on_a_disk()) {
     GTEST_SKIP() << "this needs mkfs.ext4 and a loop device";
   }
-  mounts_.push_back(top_);
-  fs::remove(state_ / "exports");  // Otherwise the export would wait for the tmpfs that it had.
-  start();
   file_ = make(root_, "file", FileType::regular, 0644);
   ASSERT_EQ(write(me_, file_, std::string(200, 'a')), 0);
   ASSERT_TRUE(warms_to(me_, "aaaa"));
@@ -127,14 +120,107 @@ TEST_P(AtOnce, AFileOnADiskIsReadOnlyWhereReadAheadWouldFindEveryPage) {
   ASSERT_TRUE(warms_to(me_, "aaaa"));
   EXPECT_EQ(read_nowait(me_, Residency::kPartSize), "later");
 
-  fs::resize_file(top_ / "file", 200);
+  constexpr std::size_t kLargestPage = 65536;
+  fs::resize_file(top_ / "file", 2 * kLargestPage);
   fs::resize_file(top_ / "file", std::uintmax_t{1} << 30);  // Only its start has pages.
   EXPECT_EQ(read_nowait(me_), "later");
   start();
-  for (int count = 0; count < 300; ++count) {
-    ASSERT_EQ(read(me_, file_), std::string(100, 'a'));
-    ASSERT_EQ(read_nowait(me_), "later");
+  ASSERT_TRUE(eventually([&] {
+    for (int count = 0; count < 300; ++count) {
+      EXPECT_EQ(read(me_, file_), std::string(100, 'a'));
+      EXPECT_EQ(read_nowait(me_, kLargestPage), "later");
+    }
+    return read_nowait(me_) == "aaaa";
+  }));
+}
+
+TEST_P(AtOnce, APageThatWasReadCountsForAsLongAsItStaysCached) {
+  constexpr std::uint64_t kSize = 2 * Residency::kPartSize;
+  constexpr std::uint64_t kHole = Residency::kPartSize;
+  fs::resize_file(top_ / "file", kSize);
+  const UniqueFd file(::open((top_ / "file").c_str(), O_RDONLY | O_CLOEXEC));
+  const Residency first = Residency::examine(file.get(), kSize);
+  EXPECT_FALSE(first.covers(0, 1, kSize));
+  first.note_read(0, 1);
+  first.note_read(kHole, 1);
+  EXPECT_TRUE(first.covers(kHole, 1, kSize));
+  EXPECT_FALSE(first.covers(kHole - 1, 2, kSize));
+  const Residency second = Residency::examine(file.get(), kSize, &first);
+  EXPECT_TRUE(second.covers(0, 1, kSize));
+  EXPECT_FALSE(second.covers(kHole, 1, kSize));
+}
+
+TEST_P(AtOnce, SixteenLoopsGetRightAnswersWhileExportsAndFilesChange) {
+  const auto reload = [&](const std::string& line) {
+    return store_->reload(parse_exports(line, "exports").table);
+  };
+  const std::string line = top_.string() + " 192.0.2.1(rw,no_root_squash)";
+  std::atomic<int> answers = 0;
+  std::vector<std::jthread> loops(16);
+  for (std::jthread& loop : loops) {
+    loop = std::jthread([&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) {
+        const std::string text = read_nowait(me_);
+        const auto attributes = store_->attributes_nowait(me_, file_);
+        ASSERT_TRUE(text == "aaaa" || text == "later") << text;
+        ASSERT_TRUE(!attributes || attributes->size == 200);
+        answers += text == "aaaa" ? 1 : 0;
+        std::this_thread::yield();
+      }
+    });
   }
+  for (int round = 0; round < 5; ++round) {
+    ASSERT_TRUE(reload(line));
+    const int enough = answers + 100;
+    ASSERT_TRUE(eventually([&] { return read(me_, file_)[0] == 'a' && answers > enough; }));
+    ASSERT_TRUE(reload(""));  // This closes the export, and its cache.
+    EXPECT_EQ(read_nowait(me_), "later");
+  }
+}
+
+TEST(ReadMostly, AWriterExcludesReadersAndOtherWriters) {
+  ReadMostlyMutex mutex;
+  std::atomic<int> readers = 0;
+  std::atomic<int> writers = 0;
+  std::vector<std::jthread> threads(8);
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([&] {
+      for (int round = 0; round < 100; ++round) {
+        const bool writes = round % 10 == 0;
+        const auto reading = writes ? ReadMostlyMutex::ReadLock() : mutex.read();
+        const auto writing = writes ? std::unique_lock(mutex) : std::unique_lock<ReadMostlyMutex>();
+        ++(writes ? writers : readers);
+        std::this_thread::yield();
+        ASSERT_EQ(writers, writes ? 1 : 0);
+        ASSERT_TRUE(!writes || readers == 0);
+        --(writes ? writers : readers);
+      }
+    });
+  }
+}
+
+TEST_P(AtOnce, OnlyLargeReadsOfASettledFileAreSplicedAndPipesAreBounded) {
+  constexpr std::size_t kSize = 256 * 1024;
+  const Buffer contents = test::patterned(kSize, 1);
+  std::vector<std::byte> room(kSize);
+  const auto piped = [&](std::uint64_t offset, Splicing splicing = Splicing::allowed) {
+    auto got = store_->read(me_, file_, offset, room, splicing);
+    EXPECT_TRUE(got->size == kSize - offset && got->at_end);
+    return std::move(got->piped);
+  };
+  ASSERT_TRUE(store_->write(me_, file_, 0, contents.bytes(), Durability::data));
+  EXPECT_TRUE(piped(0).empty() || store_->attributes(me_, file_)->is_settled());
+  ASSERT_TRUE(eventually([&] { return !piped(0).empty(); }));
+  EXPECT_TRUE(piped(0, Splicing::barred).empty());
+  EXPECT_TRUE(piped(kSize - 4096).empty());
+
+  std::vector<Buffer> kept;
+  while (kept.size() <= kMaxPipes && !kept.emplace_back(piped(5)).empty()) {
+  }
+  ASSERT_TRUE(kept.back().empty());
+  fs::resize_file(top_ / "file", 0);
+  ASSERT_EQ(::read(kept.front().pipe(), room.data(), kSize), kSize - 5);
+  EXPECT_TRUE(std::ranges::equal(std::span(room).first(kSize - 5), contents.bytes().subspan(5)));
 }
 
 TEST_P(AtOnce, NothingCountsAsResidentWhereTheKernelWillNotTell) {

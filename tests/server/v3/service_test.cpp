@@ -4,12 +4,14 @@
 
 #include <fstream>
 #include <set>
+#include <thread>
 
 #include "nfs/v3/mount.hpp"
 #include "nfs/v3/nfsacl.hpp"
 #include "nfs/v3/procedures.hpp"
 #include "rpcrdma/client.hpp"
 #include "server/service/file_service.hpp"
+#include "server/vfs/bytes.hpp"
 #include "server/vfs/identity.hpp"
 #include "testing/helpers.hpp"
 
@@ -124,6 +126,44 @@ TEST_P(Service, DescribesTheFileSystem) {
   EXPECT_EQ(ok<v3::Access>({root_, 0x3f}).access, 0x3f & ~v3::kAccessExecute);
   EXPECT_EQ(ok<v3::Access>({create("file"), 0x3f}).access,
             v3::kAccessRead | v3::kAccessModify | v3::kAccessExtend);
+}
+
+// On `tcp` the pages of such a file are spliced, which no other test waits long enough for.
+TEST_P(Service, SendsLargeReadsOfASettledFileWholeAndOutlivesAClientThatLeaves) {
+  constexpr std::uint32_t kMebibyte = 1 << 20;
+  const Buffer data = test::patterned(2 * kMebibyte + 3, 1);
+  const v3::FileHandle file = create("file");
+  std::ofstream(top_ / "file")
+      .write(reinterpret_cast<char*>(data.data()), std::ssize(data.bytes()));
+  const storage::NfsCaller local{*Address::parse("127.0.0.1", 700), me_};
+  while (GetParam() == Transport::tcp &&
+         !service_->store().attributes(local, file.bytes())->is_settled()) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
+  int answered = 0;
+  const auto send_reads = [&] {
+    for (int round = 0; round < 8; ++round) {
+      for (const std::uint32_t offset :
+           {0U, 1U, kMebibyte + 4096, kMebibyte + 4099, 2 * kMebibyte}) {
+        Call call = nfs::make_call<v3::Read>({file, offset, kMebibyte});
+        call.credentials = me_;
+        client_->call(std::move(call), [&, offset](Result<Reply> reply) {
+          if (reply) {
+            const Buffer got = nfs::decode<v3::ReadResults>(reply->results).value().data;
+            const Buffer wanted = data.slice(offset, kMebibyte);
+            EXPECT_EQ(storage::as_text(got.bytes()).compare(storage::as_text(wanted.bytes())), 0);
+            ++answered;
+          }
+        });
+      }
+    }
+  };
+  send_reads();
+  ASSERT_TRUE(test::run_until(*loop_, [&] { return answered == 40; }));
+  send_reads();
+  ASSERT_TRUE(test::run_until(*loop_, [&] { return answered > 40; }));
+  connect();
+  EXPECT_EQ(ok<v3::Read>({file, 0, kMebibyte}).count, kMebibyte);
 }
 
 TEST_P(Service, MovesDataOfAwkwardSizes) {

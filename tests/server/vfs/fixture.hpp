@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <fstream>
 #include <functional>
 #include <thread>
@@ -91,6 +92,21 @@ class StoreTest : public testing::TestWithParam<bool> {
       return false;
     }
     mounts_.push_back(path);
+    return true;
+  }
+
+  /// Starts anew on an ext4 of 64 MiB. It needs mkfs.ext4, a loop device and an earlier mount().
+  bool start_on_a_disk() {
+    store_.reset();
+    const std::string command =
+        "cd '" + scratch_.path().string() +
+        "' && mkfs.ext4 -qb 4096 disk 64M >/dev/null && mount -o loop disk top";
+    if (std::system(command.c_str()) != 0) {  // NOLINT(cert-env33-c,concurrency-mt-unsafe)
+      return false;
+    }
+    mounts_.push_back(top_);
+    fs::remove(state_ / "exports");  // Otherwise the export would wait for the tmpfs that it had.
+    start();
     return true;
   }
 

@@ -5,6 +5,7 @@
 #include <gtest/gtest.h>
 #include <sys/fsuid.h>
 
+#include <atomic>
 #include <future>
 #include <latch>
 #include <thread>
@@ -92,7 +93,7 @@ TEST(Workers, MetadataOvertakesDataAndConnectionsTakeTurns) {
   EXPECT_EQ(order, "bcabaa");
 }
 
-TEST(Workers, KeepACallersIdentityOnlyForDataAndPassItToNoNewThread) {
+TEST(Workers, KeepACallersIdentityOnlyForJobsThatTakeItAndPassItToNoNewThread) {
   if (!storage::can_act_as_others()) {
     GTEST_SKIP() << "acting as other users needs root";
   }
@@ -106,7 +107,7 @@ TEST(Workers, KeepACallersIdentityOnlyForDataAndPassItToNoNewThread) {
       first();
       uid->set_value(::setfsuid(storage::kNoId));
     };
-    workers.submit(1, WorkerPool::OnStall::wait, job, {0, 1, lane});
+    workers.submit(1, WorkerPool::OnStall::wait, job, {0, 1, lane, lane == kData});
     return uid->get_future().get();
   };
   const Task act = [] { const storage::ActingAs user({1000, 1000}, storage::Afterwards::keep); };
@@ -137,6 +138,82 @@ TEST(Workers, AreBoundedAndAStuckQueueHoldsUpNeitherAnotherNorADrain) {
   release.set_value();
   EXPECT_TRUE(pool.drain(std::chrono::seconds(60)));
   EXPECT_EQ(same_queue, std::vector{WorkerPool::Disposition::cancel});
+}
+
+/// Jobs that hang until it is destroyed, on the shards of a pool.
+class ShardedWorkers : public testing::Test {
+ protected:
+  static constexpr std::size_t kShards = 4;
+  static constexpr std::size_t kPlaces = 24;
+
+  ~ShardedWorkers() override { release_.set_value(); }
+
+  static std::uint64_t key_on(std::size_t shard) {
+    std::uint64_t key = 0;
+    while (WorkerPool::shard_of(key, kShards) != shard) {
+      ++key;
+    }
+    return key;
+  }
+
+  /// Fills the lane from one shard, and returns how many of its jobs ran and were not cancelled.
+  std::size_t places_for(std::uint64_t queue_id, std::size_t shard) {
+    constexpr std::size_t kJobs = 2 * kPlaces;
+    const auto decided = std::make_shared<std::latch>(kJobs);
+    const auto begun = std::make_shared<std::atomic<std::size_t>>(0);
+    for (std::size_t job = 0; job < kJobs; ++job) {
+      const auto hang = [=, released = released_](WorkerPool::Disposition disposition) {
+        const bool runs = disposition == WorkerPool::Disposition::run;
+        *begun += runs ? 1 : 0;
+        decided->count_down();
+        if (runs) {
+          released.wait();
+        }
+      };
+      pool_.submit(queue_id, WorkerPool::OnStall::cancel, hang, {key_on(shard), kJobs, kData});
+    }
+    decided->wait();
+    return *begun;
+  }
+
+  std::promise<void> release_;
+  std::shared_future<void> released_ = release_.get_future();
+  WorkerPool pool_{{.running_per_lane = kPlaces,
+                    .running = 512,
+                    .threads = 512,
+                    .waiting_per_queue = 512,
+                    .stall = std::chrono::milliseconds(20)},
+                   kShards};
+};
+
+TEST_F(ShardedWorkers, DivideALanesPlacesAndAHungQueueTakesNoneOfAnothers) {
+  EXPECT_EQ(places_for(1, 0), kPlaces);
+  EXPECT_EQ(places_for(1, 1), kPlaces / 2);
+  EXPECT_EQ(places_for(1, 2), kPlaces / 3);
+  EXPECT_EQ(places_for(2, 2), kPlaces);
+}
+
+TEST(Workers, RunEachKeysJobsOnceAndInOrderWhateverThreadsSubmitThem) {
+  constexpr std::size_t kLoops = 16;
+  constexpr int kJobs = 200;
+  std::array<int, kLoops> next{};
+  std::latch all_ran(kLoops * kJobs);
+  WorkerPool pool({.running_per_lane = 8, .running = 64, .threads = 64, .waiting_per_queue = 65536},
+                  kLoops / 2);
+  std::vector<std::jthread> loops;
+  loops.reserve(kLoops);
+  for (std::size_t key = 0; key < kLoops; ++key) {
+    loops.emplace_back([&, key] {
+      for (int job = 0; job < kJobs; ++job) {
+        const auto check = [&, key, job](auto) {
+          EXPECT_EQ(next[key]++, job);
+          all_ran.count_down();
+        };
+        pool.submit(1, WorkerPool::OnStall::wait, check, {key, 1, kData});
+      }
+    });
+  }
+  all_ran.wait();
 }
 
 }  // namespace

@@ -149,19 +149,18 @@ ErrnoOr<ExportAccess> ServedExports::apply_decision(const NfsCaller& caller,
     refusals_.write(caller.peer, decision.denial->reason, decision.denial->why);
     return Errno{decision.denial->error};
   }
-  std::optional<Credentials> claimed = caller.claimed;
-  if (claimed && decision.groups) {
-    claimed->groups = std::move(*decision.groups);
-  }
-  const ExportOptions& options = decision.rule->options;
-  return ExportAccess{decision.served->exp, options, options.squash(claimed),
-                      std::move(decision.rest)};
+  return ExportAccess{decision.served->share(), decision.rule->options,
+                      grant_of(caller, decision).who, std::move(decision.rest)};
 }
 
-void ServedExports::remember(const NfsCaller& caller, const ExportAccess& access) const {
-  if (Admission* admission = caller.admission.get()) {
-    admission->grant = {generation_, access.exp->id(), access.exp, access.options, access.who};
-  }
+Admission::Grant ServedExports::grant_of(const NfsCaller& caller, Decision& decision) const {
+  const ExportOptions& options = decision.rule->options;
+  Export& exp = *decision.served->exp;
+  return {generation_, exp.id(), &exp, options,
+          caller.claimed && decision.groups
+              ? options.squash(Credentials{caller.claimed->uid, caller.claimed->gid,
+                                           std::move(*decision.groups)})
+              : options.squash(caller.claimed)};
 }
 
 const Admission::Grant* ServedExports::recall(const NfsCaller& caller, ExportId id) const {
@@ -173,27 +172,25 @@ const Admission::Grant* ServedExports::recall(const NfsCaller& caller, ExportId 
 
 ErrnoOr<ExportAccess> ServedExports::admit(const NfsCaller& caller, ExportId id,
                                            Intent intent) const {
+  const auto lock = mutex_.read();
   if (const Admission::Grant* grant = recall(caller, id);
       grant != nullptr && (intent == Intent::read || grant->options.writable)) {
-    if (auto exp = grant->exp.lock()) {
-      return ExportAccess{std::move(exp), grant->options, grant->who};
-    }
+    return ExportAccess{by_id_.at(id)->share(), grant->options, grant->who};
   }
   NssLookups lookups(nss_cache_);
-  const std::shared_lock lock(mutex_);
   return apply_decision(caller, decide_access(caller, id, intent, lookups));
 }
 
 ErrnoOr<ExportAccess> ServedExports::admit(const NfsCaller& caller, std::string_view path) const {
   NssLookups lookups(nss_cache_);
-  const std::shared_lock lock(mutex_);
+  const auto lock = mutex_.read();
   return apply_decision(caller, decide_access(caller, path, lookups));
 }
 
 ErrnoOr<std::shared_ptr<Export>> ServedExports::unhidden_at(const NfsCaller& caller,
                                                             const std::string& path) const {
   NssLookups lookups(nss_cache_);
-  const std::shared_lock lock(mutex_);
+  const auto lock = mutex_.read();
   const Served* served = find(path);
   if (served == nullptr || !served->entry.any_rule_has(&ExportOptions::nohide)) {
     return std::shared_ptr<Export>();
@@ -221,7 +218,7 @@ IdMapping ServedExports::id_mapping(const Address& client, const std::string& pa
     const IdMapping mapping = id_mapping(rule.options);
     own = own.value_or(mapping) == mapping ? mapping : IdMapping::hidden_rights;
   };
-  const std::shared_lock lock(mutex_);
+  const auto lock = mutex_.read();
   for (const Served& served : exports_) {
     if (!below(top, served.entry.path)) {
       continue;
@@ -236,19 +233,15 @@ IdMapping ServedExports::id_mapping(const Address& client, const std::string& pa
   return own.value_or(IdMapping::none);
 }
 
-std::optional<ExportAccess> ServedExports::admit_nowait(const NfsCaller& caller,
-                                                        ExportId id) const {
+const Admission::Grant* ServedExports::admit_nowait(const NfsCaller& caller, ExportId id,
+                                                    std::optional<Admission::Grant>& room) const {
   if (const Admission::Grant* grant = recall(caller, id)) {
-    return ExportAccess{grant->exp.lock(), grant->options, grant->who};
+    return grant;
   }
   NssLookups lookups(nss_cache_);
   Decision decision = decide_access(caller, id, Intent::read, lookups);
-  if (decision.denial || lookups.query_to_resolve()) {
-    return std::nullopt;
-  }
-  ExportAccess access = *apply_decision(caller, std::move(decision));
-  remember(caller, access);
-  return access;
+  return decision.denial || lookups.query_to_resolve() ? nullptr
+                                                       : &room.emplace(grant_of(caller, decision));
 }
 
 QueueSelection ServedExports::select_queue(const NfsCaller& caller, ExportId id) const {
@@ -256,24 +249,24 @@ QueueSelection ServedExports::select_queue(const NfsCaller& caller, ExportId id)
     return {.queue_id = id};
   }
   NssLookups lookups(nss_cache_);
-  const std::shared_lock lock(mutex_);
+  const auto lock = mutex_.read();
   Decision decision = decide_access(caller, id, Intent::read, lookups);
   QueueSelection selection{decision.queue_id(), lookups.query_to_resolve()};
   if (!decision.denial && !selection.query && caller.admission.get() != nullptr) {
-    remember(caller, *apply_decision(caller, std::move(decision)));
+    caller.admission.get()->grant = grant_of(caller, decision);
   }
   return selection;
 }
 
 QueueSelection ServedExports::select_queue(const NfsCaller& caller, std::string_view path) const {
   NssLookups lookups(nss_cache_);
-  const std::shared_lock lock(mutex_);
+  const auto lock = mutex_.read();
   return {decide_access(caller, path, lookups).queue_id(), lookups.query_to_resolve()};
 }
 
 Explanation ServedExports::explain(const Address& client, std::string_view path) const {
   NssLookups lookups(nss_cache_);
-  const std::shared_lock lock(mutex_);
+  const auto lock = mutex_.read();
   const Decision decision = decide_access({.peer = client, .any_port = true}, path, lookups);
   Explanation explanation{.export_path = decision.served ? decision.served->entry.path : ""};
   if (decision.rule != nullptr) {

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "server/vfs/identity.hpp"
+
 namespace rpcrdma::storage {
 
 std::string NssQuery::to_string() const {
@@ -21,7 +23,7 @@ std::string NssQuery::to_string() const {
 }
 
 NssCache::CachedAnswer NssCache::lookup(const NssQuery& query) const {
-  const std::lock_guard lock(mutex_);
+  const auto lock = mutex_.read();
   const auto found = entries_.find(query);
   if (found == entries_.end()) {
     return {};
@@ -33,6 +35,7 @@ void NssCache::resolve_query(const NssQuery& query) {
   if (lookup(query).fresh) {
     return;
   }
+  resume_own_identity();
   Entry entry{ask(query), std::chrono::steady_clock::now()};
   entry.expires += entry.answer ? kAnswerLifetime : kFailureLifetime;
 

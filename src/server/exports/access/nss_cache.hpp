@@ -18,6 +18,7 @@
 #include <vector>
 
 #include "server/exports/access/name_service.hpp"
+#include "server/vfs/read_mostly_mutex.hpp"
 
 namespace rpcrdma::storage {
 
@@ -79,7 +80,7 @@ class NssCache {
   std::optional<bool> in_netgroup(const std::string& netgroup, const Address& client);
 
   std::shared_ptr<NameService> service_;
-  mutable std::mutex mutex_;
+  ReadMostlyMutex mutex_;
   std::map<NssQuery, Entry> entries_;
   std::deque<std::map<NssQuery, Entry>::iterator> oldest_first_;
 };

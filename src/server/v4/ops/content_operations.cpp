@@ -42,18 +42,13 @@ wire::Read::Results op_read(Compound& call, const wire::Read::Arguments& argumen
   return results_of(call, std::move(*read));
 }
 
-struct OpReadNowait {
-  std::optional<wire::Read::Results> operator()(Compound& call,
-                                                const wire::Read::Arguments& arguments) {
-    const Status status =
-        check_stateid(call, call.current_fh, arguments.stateid, storage::Access::read);
-    auto read =
-        status == Status::ok ? nowait_reader.read(file_read_of(call, arguments)) : std::nullopt;
-    return read ? std::optional(results_of(call, std::move(*read))) : std::nullopt;
-  }
-
-  NowaitReader nowait_reader;
-};
+std::optional<wire::Read::Results> op_read_nowait(Compound& call,
+                                                  const wire::Read::Arguments& arguments) {
+  const Status status =
+      check_stateid(call, call.current_fh, arguments.stateid, storage::Access::read);
+  auto read = status == Status::ok ? read_data_nowait(file_read_of(call, arguments)) : std::nullopt;
+  return read ? std::optional(results_of(call, std::move(*read))) : std::nullopt;
+}
 
 wire::Write::Results op_write(Compound& call, const wire::Write::Arguments& arguments) {
   const Status status =
@@ -95,7 +90,7 @@ wire::Readlink::Results op_readlink(Compound& call, nfs::Void /*none*/) {
 }  // namespace
 
 void add_content_operations(Operations& operations) {
-  operations.add_with_nowait<wire::Read>(Needs::current, op_read, OpReadNowait());
+  operations.add_with_nowait<wire::Read>(Needs::current, op_read, op_read_nowait);
   operations.add<wire::Write>(Needs::current, Effect::modifies, op_write);
   operations.add<wire::Commit>(Needs::current, Effect::read_only, op_commit);
   operations.add<wire::Readlink>(Needs::current, Effect::read_only, op_readlink);

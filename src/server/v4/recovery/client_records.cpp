@@ -6,6 +6,7 @@
 
 #include "server/restart/durable_file.hpp"
 #include "server/vfs/bytes.hpp"
+#include "server/vfs/inode.hpp"
 #include "support/errors.hpp"
 
 namespace rpcrdma::server::v4 {

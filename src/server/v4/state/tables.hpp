@@ -22,7 +22,7 @@
 #include "nfs/v4/callbacks.hpp"
 #include "nfs/v4/opens.hpp"
 #include "rpcrdma/log.hpp"
-#include "server/filecache/held_files.hpp"
+#include "server/filecache/held_file.hpp"
 #include "server/filecache/lockable_file.hpp"
 #include "server/v4/compound.hpp"
 

@@ -69,7 +69,7 @@ ErrnoOr<void> apply_changes(const VerifiedHandle& target, const Inode& file,
   if (!changes.uid && !changes.gid && !changes.mode && !changes_times(changes)) {
     return {};
   }
-  return act_as(target.who, [&]() -> ErrnoOr<void> {
+  return target.as_caller([&]() -> ErrnoOr<void> {
     if ((changes.uid || changes.gid) &&
         ::fchownat(file.fd(), "", changes.uid.value_or(kKeepId), changes.gid.value_or(kKeepId),
                    AT_EMPTY_PATH) != 0) {
@@ -86,7 +86,7 @@ ErrnoOr<void> apply_changes(const VerifiedHandle& target, const Inode& file,
 }
 
 ErrnoOr<FileStat> FileStore::attributes(const NfsCaller& caller, HandleView file) {
-  auto target = state_->verify_handle(caller, file, Intent::read);
+  auto target = state_->verify_as_anyone(caller, file, Intent::read);
   if (!target) {
     return target.error();
   }
@@ -96,18 +96,18 @@ ErrnoOr<FileStat> FileStore::attributes(const NfsCaller& caller, HandleView file
 
 std::optional<FileStat> FileStore::attributes_nowait(const NfsCaller& caller, HandleView file) {
   return state_->verify_handle_nowait(
-      caller, file, [](Export&, const Credentials&, const CachedFile&, const FileStat& now) {
+      caller, file, [](Export&, const Credentials&, FileCache::NowaitFile&, const FileStat& now) {
         return std::optional(now);
       });
 }
 
 ErrnoOr<Permissions> FileStore::permissions(const NfsCaller& caller, HandleView file) {
-  auto target = state_->verify_handle(caller, file, Intent::read);
+  auto target = state_->verify_as_anyone(caller, file, Intent::read);
   if (!target) {
     return target.error();
   }
   const Inode& inode = target->inode;
-  return act_as(target->who, [&]() -> ErrnoOr<Permissions> {
+  return target->as_caller([&]() -> ErrnoOr<Permissions> {
     return Permissions{.attributes = target->exp.seen(inode),
                        .read = inode.permits(R_OK),
                        .write = target->options.writable && inode.permits(W_OK),
@@ -144,7 +144,7 @@ ErrnoOr<FileSystemInfo> FileStore::file_system_info(const NfsCaller& caller, Han
 ErrnoOr<Wcc> FileStore::change_attributes(const NfsCaller& caller, HandleView file,
                                           const AttributeChanges& changes,
                                           std::optional<Timestamp> guard) {
-  auto target = state_->verify_handle(caller, file, Intent::modify);
+  auto target = state_->verify_as_anyone(caller, file, Intent::modify);
   if (!target) {
     return target.error();
   }

@@ -6,6 +6,7 @@
 #include <climits>
 
 #include "server/vfs/identity.hpp"
+#include "server/vfs/splicing.hpp"
 #include "server/vfs/store_state.hpp"
 
 namespace rpcrdma::storage {
@@ -51,8 +52,8 @@ ErrnoOr<LinkText> FileStore::read_link(const NfsCaller& caller, HandleView file)
 }
 
 ErrnoOr<BytesRead> FileStore::read(const NfsCaller& caller, HandleView file, std::uint64_t offset,
-                                   std::span<std::byte> destination) {
-  auto target = state_->verify_for_io(caller, file, Intent::read);
+                                   std::span<std::byte> destination, Splicing splicing) {
+  auto target = state_->verify_as_anyone(caller, file, Intent::read);
   if (!target) {
     return target.error();
   }
@@ -66,32 +67,40 @@ ErrnoOr<BytesRead> FileStore::read(const NfsCaller& caller, HandleView file, std
   if (!target->submount && target->inode.attributes.size > destination.size()) {
     target->exp.files().prepare_nowait_reads(*target->cached, target->inode);
   }
-  const auto size = transfer(::pread, (*opened)->get(), destination, offset);
+  const std::size_t to_splice =
+      splicing == Splicing::allowed && target->exp.files().is_local()
+          ? size_to_splice(target->inode.attributes, offset, destination.size())
+          : 0;
+  Buffer piped = to_splice > 0 ? splice_to_pipe((*opened)->get(), offset, to_splice) : Buffer();
+  const ErrnoOr<std::size_t> size =
+      piped.empty() ? transfer(::pread, (*opened)->get(), destination, offset) : piped.size();
   if (!size) {
     return target->exp.record_error(size.error());
   }
+  target->exp.files().note_read(*target->cached, offset, *size);
   const FileStat after = target->exp.current(target->inode);
   // Nothing read means the end, even if the file has grown since: the client must make progress.
   const bool at_end = offset + *size >= after.size || (*size == 0 && !destination.empty());
-  return BytesRead{after, *size, at_end};
+  return BytesRead{after, *size, at_end, std::move(piped)};
 }
 
 std::optional<BytesRead> FileStore::read_nowait(const NfsCaller& caller, HandleView file,
                                                 std::uint64_t offset,
-                                                std::span<std::byte> destination) {
+                                                std::span<std::byte> destination,
+                                                Splicing splicing) {
   return state_->verify_handle_nowait(
       caller, file,
-      [&](Export& exp, const Credentials& who, const CachedFile& cached, const FileStat& now) {
-        const bool may_read =
-            includes(caller.open, Access::read) || cached.is_allowed(who, Access::read, now);
-        return may_read ? exp.files().read_nowait(cached, now, offset, destination) : std::nullopt;
+      [&](Export& exp, const Credentials& who, FileCache::NowaitFile& cached, const FileStat& now) {
+        const bool may_read = includes(caller.open, Access::read) || cached.may_read(who, now);
+        return may_read ? exp.files().read_nowait(cached, now, offset, destination, splicing)
+                        : std::nullopt;
       });
 }
 
 ErrnoOr<BytesWritten> FileStore::write(const NfsCaller& caller, HandleView file,
                                        std::uint64_t offset, std::span<const std::byte> data,
                                        Durability durability, PreOpAttributes pre_op) {
-  auto target = state_->verify_for_io(caller, file, Intent::modify);
+  auto target = state_->verify_as_anyone(caller, file, Intent::modify);
   if (!target) {
     return target.error();
   }
@@ -118,7 +127,7 @@ ErrnoOr<BytesWritten> VerifiedHandle::write(const Address& peer, Durability dura
   const auto before = pre_op == PreOpAttributes::wanted && inode.refresh()
                           ? std::optional(exp.seen(inode))
                           : std::nullopt;
-  const auto size = act_as(who, [&] { return work(); }, exp.io_identity());
+  const auto size = as_caller([&] { return work(); });
   if (!size) {
     return exp.record_error(size.error());
   }
@@ -142,7 +151,7 @@ ErrnoOr<BytesWritten> VerifiedHandle::write(const Address& peer, Durability dura
 
 ErrnoOr<Committed> FileStore::commit(const NfsCaller& caller, HandleView file) {
   // No right to write is asked for: it may have been taken away since the writes were accepted.
-  auto target = state_->verify_for_io(caller, file, Intent::read);
+  auto target = state_->verify_as_anyone(caller, file, Intent::read);
   if (!target) {
     return target.error();
   }

@@ -39,6 +39,7 @@ ErrnoOr<std::shared_ptr<Export>> FileStore::State::verify_submount(const NfsCall
 
 ErrnoOr<File> FileStore::State::cross_down(const NfsCaller& caller, const VerifiedHandle& parent,
                                            const std::string& name) {
+  resume_own_identity();
   const auto refuse = [&](std::string_view remedy) {
     refusals.write(caller.peer, "other_file_system",
                    fmt::format("'{}' below {} is another file system; {}", name,

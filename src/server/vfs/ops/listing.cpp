@@ -44,7 +44,7 @@ ErrnoOr<Lookup> FileStore::lookup(const NfsCaller& caller, HandleView directory,
     return leaf.error();
   }
   Lookup result{.directory = target->exp.seen(target->inode)};
-  const auto inode = act_as(target->who, [&] { return open_name(*target, *leaf); });
+  const auto inode = target->as_caller([&] { return open_name(*target, *leaf); });
   if (!inode && inode.error().number == ENOENT) {
     return result;
   }

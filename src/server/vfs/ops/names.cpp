@@ -69,15 +69,13 @@ mode_t first_mode(const Inode& directory, const NewFile& wanted) {
   return masked == mode || directory.xattr(kDefaultAclName) ? mode : masked;
 }
 
+/// For any type but a regular file.
 ErrnoOr<void> make_name(const VerifiedEntry& entry, const NewFile& wanted, mode_t mode) {
   const char* name = entry.name.c_str();
   const dev_t device = makedev(wanted.device.major, wanted.device.minor);
   switch (wanted.type) {
-    case FileType::regular: {
-      const UniqueFd file(
-          ::openat(entry.fd(), name, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode));
-      return checked(file.get());
-    }
+    case FileType::regular:
+      break;
     case FileType::directory:
       return checked(::mkdirat(entry.fd(), name, mode));
     case FileType::symlink:
@@ -124,18 +122,35 @@ AttributeChanges attributes_after_create(const Credentials& who, const NewFile& 
 struct Made {
   Inode inode;
   bool is_new = false;
+  bool is_open = false;  ///< The inode has the descriptor that made it, and must not be cached.
 };
+
+/// Call it as the caller. It sets the flags in `made`.
+ErrnoOr<Inode> make_or_find(const VerifiedEntry& entry, const NewFile& wanted, mode_t mode,
+                            Made& made) {
+  ErrnoOr<void> named;
+  if (wanted.type == FileType::regular) {
+    UniqueFd file(
+        ::openat(entry.fd(), entry.name.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode));
+    // Elsewhere, closing a file may change its attributes.
+    if (file && entry.directory.exp.files().is_local()) {
+      made.is_new = made.is_open = true;
+      return Inode::adopt(file.release());
+    }
+    named = checked(file.get());
+  } else {
+    named = make_name(entry, wanted, mode);
+  }
+  made.is_new = static_cast<bool>(named);
+  if (!named && (named.error().number != EEXIST || wanted.if_exists == IfExists::fail)) {
+    return named.error();
+  }
+  return entry.directory.inode.child(entry.name);
+}
 
 ErrnoOr<void> make_or_reuse(const VerifiedEntry& entry, const NewFile& wanted, Made& made) {
   const mode_t mode = first_mode(entry.directory.inode, wanted);
-  auto inode = act_as(entry.directory.who, [&]() -> ErrnoOr<Inode> {
-    const auto named = make_name(entry, wanted, mode);
-    made.is_new = static_cast<bool>(named);
-    if (!named && (named.error().number != EEXIST || wanted.if_exists == IfExists::fail)) {
-      return named.error();
-    }
-    return entry.directory.inode.child(entry.name);
-  });
+  auto inode = entry.directory.as_caller([&] { return make_or_find(entry, wanted, mode, made); });
   if (!inode) {
     return inode.error().number == EXDEV ? Errno{EEXIST} : inode.error();
   }
@@ -144,8 +159,12 @@ ErrnoOr<void> make_or_reuse(const VerifiedEntry& entry, const NewFile& wanted, M
     return Errno{EEXIST};
   }
   if (made.is_new) {
-    const auto finished = apply_changes(entry.directory, made.inode,
-                                        attributes_after_create(entry.directory.who, wanted, mode));
+    const AttributeChanges rest = attributes_after_create(entry.directory.who, wanted, mode);
+    if (rest.empty()) {
+      entry.directory.exp.note_made(made.inode);
+      return {};
+    }
+    const auto finished = apply_changes(entry.directory, made.inode, rest);
     entry.directory.exp.changed(made.inode);
     return finished;
   }
@@ -153,7 +172,7 @@ ErrnoOr<void> make_or_reuse(const VerifiedEntry& entry, const NewFile& wanted, M
     return has_verifier(made.inode.attributes, wanted.verifier) ? ErrnoOr<void>() : Errno{EEXIST};
   }
   // This is an open with O_TRUNC, so here the mode binds the owner too.
-  const auto allowed = act_as(entry.directory.who, [&] {
+  const auto allowed = entry.directory.as_caller([&] {
     return !wanted.attributes.size || made.inode.permits(W_OK) ? ErrnoOr<void>() : Errno{EACCES};
   });
   if (!allowed) {
@@ -172,7 +191,7 @@ ErrnoOr<void> flush_made(const FileStore::State& state, const VerifiedEntry& ent
                          const Made& made) {
   Export& exp = entry.directory.exp;
   if (made.is_new) {
-    return exp.flush_uncached(made.inode);
+    return exp.flush_new(made.inode, made.is_open);
   }
   // Not known_id(), which may be that of an earlier file with this inode number.
   const auto file = state.compose_handle(exp, entry.directory.inode, entry.name, made.inode);
@@ -189,8 +208,9 @@ class RemovalWatch {
  public:
   explicit RemovalWatch(const VerifiedEntry& entry)
       : files_(entry.directory.exp.files()),
-        file_(files_.has_only_directories() ? Errno{ENOENT}
-                                            : entry.directory.inode.child(entry.name)),
+        file_(files_.has_only_directories() ? Errno{ENOENT} : entry.directory.as_caller([&] {
+          return entry.directory.inode.child(entry.name);
+        })),
         id_(file_ ? entry.directory.exp.resolver().known_id(*file_) : std::nullopt) {
     if (id_) {
       files_.close_if_flushed(*id_);
@@ -219,8 +239,8 @@ ErrnoOr<Wcc> remove_name(FileStore::State& state, const NfsCaller& caller, Handl
   VerifiedHandle& target = entry->directory;
   const RemovalWatch watch(*entry);
   const auto unlink = [&] {
-    return act_as(target.who,
-                  [&] { return checked(::unlinkat(entry->fd(), entry->name.c_str(), flags)); });
+    return target.as_caller(
+        [&] { return checked(::unlinkat(entry->fd(), entry->name.c_str(), flags)); });
   };
   const auto wcc = change_directory(
       target, [&] { return target.exp.resolver().move(entry->link(), std::nullopt, unlink); });
@@ -245,7 +265,7 @@ ErrnoOr<Renamed> rename_locked(VerifiedEntry& from, VerifiedEntry& to) {
   Renamed renamed{.from = {exp.current(from.directory.inode)},
                   .to = {exp.current(to.directory.inode)}};
   const auto moved = exp.resolver().move(from.link(), to.link(), [&] {
-    return act_as(from.directory.who, [&] {
+    return from.directory.as_caller([&] {
       return checked(::renameat(from.fd(), from.name.c_str(), to.fd(), to.name.c_str()));
     });
   });
@@ -277,7 +297,9 @@ ErrnoOr<Created> FileStore::create(const NfsCaller& caller, HandleView directory
   if (const auto committed = flushed ? target.commit_metadata() : flushed; !committed) {
     return committed.error();
   }
-  target.exp.current(made.inode);
+  if (!made.is_new) {
+    target.exp.current(made.inode);
+  }
   auto file =
       state_->compose_handle(target.exp, target.inode, entry->name, made.inode, made.is_new);
   if (!file) {
@@ -347,10 +369,12 @@ ErrnoOr<Renamed> FileStore::rename(const NfsCaller& caller, HandleView from_dire
   if (!renamed) {
     return renamed;
   }
-  if (const auto moved =
-          to->directory.options.crossmnt ? to->directory.inode.child(to->name) : Errno{};
-      !moved && moved.error().number == EXDEV) {
-    (void)state_->cross_down(caller, to->directory, to->name);  // Records a subvolume's new place.
+  if (to->directory.options.crossmnt) {
+    resume_own_identity();
+    if (const auto moved = to->directory.inode.child(to->name);
+        !moved && moved.error().number == EXDEV) {
+      (void)state_->cross_down(caller, to->directory, to->name);  // Records a subvolume's place.
+    }
   }
   auto committed = to->directory.commit_metadata();
   if (committed && !from->directory.inode.same_file(to->directory.inode)) {

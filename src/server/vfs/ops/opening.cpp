@@ -15,7 +15,7 @@ ErrnoOr<void> check_open_permission(const VerifiedHandle& target, Access access,
        file.attributes.uid == acting_uid(target.who))) {
     return {};
   }
-  return act_as(target.who, [&]() -> ErrnoOr<void> {
+  return target.as_caller([&]() -> ErrnoOr<void> {
     // A client cannot run a program without reading it.
     if (includes(access, Access::read) && !file.permits(R_OK) && !file.permits(X_OK)) {
       return last_errno();
@@ -29,7 +29,7 @@ ErrnoOr<void> check_open_permission(const VerifiedHandle& target, Access access,
 
 ErrnoOr<VerifiedHandle> verify_regular_file(FileStore::State& state, const NfsCaller& caller,
                                             HandleView file, Intent intent) {
-  auto target = state.verify_handle(caller, file, intent);
+  auto target = state.verify_as_anyone(caller, file, intent);
   if (target && target->inode.attributes.type != FileType::regular) {
     const bool is_link = target->inode.attributes.type == FileType::symlink;
     return Errno{target->inode.is_directory() ? EISDIR : (is_link ? ELOOP : EINVAL)};
@@ -49,7 +49,7 @@ ErrnoOr<OpenedFile> FileStore::open_file(const NfsCaller& caller, HandleView fil
   if (const auto allowed = check_open_permission(*target, access, permission_check); !allowed) {
     return allowed.error();
   }
-  return OpenedFile{target->exp.seen(target->inode), state_->held->hold(file, target->inode)};
+  return OpenedFile{target->exp.seen(target->inode), target->hold()};
 }
 
 ErrnoOr<LockableFile> FileStore::open_for_locks(const NfsCaller& caller, HandleView file,
