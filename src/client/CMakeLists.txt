@@ -1,4 +1,3 @@
-pkg_check_modules(FUSE3 REQUIRED IMPORTED_TARGET fuse3>=3.14)
 pkg_check_modules(MOUNT REQUIRED IMPORTED_TARGET mount)
 
 # Caches, write-behind and locks. They do not use the wire types, so they know no NFS version.
@@ -19,8 +18,7 @@ rpcrdma_add_layer(client_protocols
 rpcrdma_add_layer(mount
   DIRECTORIES fuse options
   USES rpcrdma_client_protocols
-  USES_PRIVATELY PkgConfig::FUSE3 PkgConfig::MOUNT)
-target_compile_definitions(rpcrdma_mount PRIVATE FUSE_USE_VERSION=35 _FILE_OFFSET_BITS=64)
+  USES_PRIVATELY PkgConfig::MOUNT)
 
 # mount.rpcrdma's life as a helper of mount(8) and umount(8), and as the process of a mount.
 rpcrdma_add_layer(helper

@@ -8,12 +8,12 @@
 {
   product_packages=(
     g++ cmake ninja-build ccache pkgconf fuse3
-    libboost-dev libcli11-dev libfmt-dev libfuse3-dev libibverbs-dev libisal-dev liblmdb-dev libmount-dev
+    libboost-dev libcli11-dev libfmt-dev libibverbs-dev libisal-dev liblmdb-dev libmount-dev
     librdmacm-dev libsodium-dev libspdlog-dev libsystemd-dev libtirpc-dev nlohmann-json3-dev
   )
   test_packages=(
     clang-19 libclang-rt-19-dev llvm-19
-    libgtest-dev libgmock-dev libnfs-dev libnfs-utils rpcsvc-proto
+    libfuse3-dev libgtest-dev libgmock-dev libnfs-dev libnfs-utils rpcsvc-proto
     acl attr dpkg-dev e2fsprogs file git iproute2 jq libwrap0 make mandoc netbase nftables perl procps python3 rpm
     libglib2.0-0 libnl-genl-3-200 libsnmp40
     rsync tshark valgrind

@@ -3,7 +3,7 @@
 // This directory owns what belongs to a mount as a whole: the wiring of its parts, the reaction to
 // ESTALE, and the shutdown. The parts themselves are in client/inode, client/dir, client/io and
 // client/locks. All of them run on the mount's event loop, reach the server only through
-// client/protocol, and know no NFS version and nothing of libfuse.
+// client/protocol, and know no NFS version and nothing of FUSE.
 
 #include <chrono>
 #include <memory>

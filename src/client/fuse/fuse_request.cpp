@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include <sys/stat.h>
 #include "client/fuse/kernel/process_state.hpp"
 #include "client/fuse/ops/permissions.hpp"
 #include "support/invariant.hpp"
@@ -10,62 +11,58 @@
 namespace rpcrdma::mount {
 namespace {
 
-constexpr double kOwnAttributeTimeout = 0.01;
-
-double in_seconds(Duration duration) { return std::chrono::duration<double>(duration).count(); }
-
-}  // namespace
-
-struct stat to_stat(const client::FileSystem& files, const Inode& inode) {
-  const client::Attributes attributes = inode.attributes();
-  struct stat status{};
-  status.st_ino = files.inodes.inode_number(attributes);
-  status.st_mode = attributes.mode;
-  status.st_nlink = attributes.links;
-  status.st_uid = attributes.uid;
-  status.st_gid = attributes.gid;
-  status.st_rdev = attributes.device;
-  status.st_size = static_cast<off_t>(attributes.size);
-  status.st_blocks = static_cast<blkcnt_t>((attributes.used + S_BLKSIZE - 1) / S_BLKSIZE);
-  status.st_atim = attributes.accessed;
-  status.st_mtim = attributes.modified;
-  status.st_ctim = attributes.changed;
-  if (S_ISREG(attributes.mode)) {
-    status.st_blksize = static_cast<blksize_t>(files.context.server.limits().write_size);
-  }
-  return status;
-}
-
-namespace {
+constexpr Duration kOwnAttributeTimeout = std::chrono::milliseconds(10);
 
 /// Call it just before the reply. The entry timeout is left at zero.
-fuse_entry_param make_entry_param(MountState& mount, const Inode& inode) {
-  return {.ino = inode.nodeid,
-          .attr = to_stat(mount.files, inode),
-          .attr_timeout = in_seconds(mount.cache.report_attributes(inode))};
+EntryReply describe_inode(MountState& mount, const Inode& inode) {
+  return {inode.nodeid, to_fuse_attr(mount.files, inode), mount.cache.report_attributes(inode)};
 }
 
 }  // namespace
 
-FuseRequest::FuseRequest(fuse_req_t raw, FuseInodePtr about)
-    : mount(MountState::of(raw)),
+fuse_attr to_fuse_attr(const client::FileSystem& files, const Inode& inode) {
+  const client::Attributes attributes = inode.attributes();
+  const std::size_t block_size =
+      S_ISREG(attributes.mode) ? files.context.server.limits().write_size : 0;
+  return {.ino = files.inodes.inode_number(attributes),
+          .size = attributes.size,
+          .blocks = (attributes.used + S_BLKSIZE - 1) / S_BLKSIZE,
+          .atime = static_cast<std::uint64_t>(attributes.accessed.tv_sec),
+          .mtime = static_cast<std::uint64_t>(attributes.modified.tv_sec),
+          .ctime = static_cast<std::uint64_t>(attributes.changed.tv_sec),
+          .atimensec = static_cast<std::uint32_t>(attributes.accessed.tv_nsec),
+          .mtimensec = static_cast<std::uint32_t>(attributes.modified.tv_nsec),
+          .ctimensec = static_cast<std::uint32_t>(attributes.changed.tv_nsec),
+          .mode = attributes.mode,
+          .nlink = attributes.links,
+          .uid = attributes.uid,
+          .gid = attributes.gid,
+          // The low half of the C library's dev_t is the kernel's 32-bit form.
+          .rdev = static_cast<std::uint32_t>(attributes.device),
+          .blksize = static_cast<std::uint32_t>(block_size)};
+}
+
+FuseRequest::FuseRequest(Incoming& incoming, FuseInodePtr about)
+    : mount(incoming.mount),
       fuse_inode(std::move(about)),
       inode(fuse_inode->inode),
-      raw_(raw),
-      entry_(mount.watchdog.add(raw)) {}
+      header_(incoming.request.header),
+      responder_(incoming.responder),
+      entry_(mount.watchdog.add(header_.unique, thread())) {}
 
 FuseRequest::FuseRequest(FuseRequest&& other) noexcept
     : mount(other.mount),
       fuse_inode(std::move(other.fuse_inode)),
       inode(std::move(other.inode)),
-      raw_(std::exchange(other.raw_, nullptr)),
+      header_(other.header_),
+      responder_(std::exchange(other.responder_, std::nullopt)),
       entry_(other.entry_) {}
 
-FuseRequest::~FuseRequest() { invariant(raw_ == nullptr, "every request gets a reply"); }
+FuseRequest::~FuseRequest() { invariant(!responder_, "every request gets a reply"); }
 
-fuse_req_t FuseRequest::finish() {
+Responder FuseRequest::finish() {
   mount.watchdog.remove(entry_);
-  return std::exchange(raw_, nullptr);
+  return *std::exchange(responder_, std::nullopt);
 }
 
 void FuseRequest::watch_processes(std::span<const pid_t> processes) {
@@ -83,9 +80,6 @@ client::AnswerSource FuseRequest::source() const {
 
 client::Interruption* FuseRequest::yield_to_signals() {
   set_wait(WaitKind::lock);
-  fuse_req_interrupt_func(
-      raw_, [](fuse_req_t, void* wait) { static_cast<client::Interruption*>(wait)->request(); },
-      &entry_->signal);
   return &entry_->signal;
 }
 
@@ -101,20 +95,18 @@ client::Caller FuseRequest::caller(const Inode& other) const {
 }
 
 client::Caller FuseRequest::caller_on(std::initializer_list<const Inode*> inodes) const {
-  const fuse_ctx& context = *fuse_req_ctx(raw_);
-  std::optional<std::vector<std::uint32_t>> groups = read_groups(context.pid, context.uid);
+  std::optional<std::vector<std::uint32_t>> groups = read_groups(thread(), header_.uid);
   if (!groups) {
     groups.emplace();
     for (const Inode* judged : inodes) {
-      if (files().context.settings.kernel_checks_access && context.uid != 0) {
+      if (files().context.settings.kernel_checks_access && header_.uid != 0) {
         std::ranges::copy(groups_that_add_rights(*judged), std::back_inserter(*groups));
       }
     }
   }
   groups->resize(std::min(groups->size(), Credentials::kMaxGroups));
-  return {.credentials = {context.uid, context.gid, std::move(*groups)},
-          .interruption = interruption(),
-          .umask = context.umask};
+  return {.credentials = {header_.uid, header_.gid, std::move(*groups)},
+          .interruption = interruption()};
 }
 
 void FuseRequest::reply_attributes(const client::FileResult<void>& outcome, bool is_gone) {
@@ -122,14 +114,16 @@ void FuseRequest::reply_attributes(const client::FileResult<void>& outcome, bool
     reply_status(outcome);
     return;
   }
-  fuse_entry_param described = make_entry_param(mount, *inode);
+  EntryReply described = describe_inode(mount, *inode);
   if (is_gone) {
-    described.attr.st_nlink = 0;
+    described.attr.nlink = 0;
   }
   // Our own threads can walk through a directory only from the kernel's cache, so they get a short
   // timeout even with `noac`.
-  const double least = mount.kernel.is_own_thread(thread()) ? kOwnAttributeTimeout : 0;
-  fuse_reply_attr(finish(), &described.attr, std::max(described.attr_timeout, least));
+  if (mount.kernel.is_own_thread(thread())) {
+    described.attr_timeout = std::max(described.attr_timeout, kOwnAttributeTimeout);
+  }
+  finish().send(described.as_attributes());
 }
 
 void FuseRequest::reply_changed_attributes(const client::FileResult<void>& outcome,
@@ -138,22 +132,21 @@ void FuseRequest::reply_changed_attributes(const client::FileResult<void>& outco
     reply_status(outcome);
     return;
   }
-  const struct stat status = to_stat(files(), *inode);
-  const Duration lifetime = mount.cache.report_setattr(*fuse_inode, new_size);
-  fuse_reply_attr(finish(), &status, in_seconds(lifetime));
+  const EntryReply described{inode->nodeid, to_fuse_attr(files(), *inode),
+                             mount.cache.report_setattr(*fuse_inode, new_size)};
+  finish().send(described.as_attributes());
 }
 
-fuse_entry_param FuseRequest::entry(std::string_view name, const Inode& named) const {
-  fuse_entry_param described = make_entry_param(mount, named);
+EntryReply FuseRequest::entry(std::string_view name, const Inode& named) const {
+  EntryReply described = describe_inode(mount, named);
   const Duration lifetime = files().entry_timeouts.grant(*inode, name, &named);
-  described.entry_timeout = is_guarded_at_lookup(named) ? 0 : in_seconds(lifetime);
+  described.entry_timeout = is_guarded_at_lookup(named) ? Duration::zero() : lifetime;
   return described;
 }
 
 void FuseRequest::reply_missing(std::string_view name) {
-  const fuse_entry_param nothing{
-      .entry_timeout = in_seconds(files().entry_timeouts.grant(*inode, name, nullptr))};
-  fuse_reply_entry(finish(), &nothing);
+  const EntryReply nothing{.entry_timeout = files().entry_timeouts.grant(*inode, name, nullptr)};
+  finish().send(nothing.as_entry());
 }
 
 void FuseRequest::reply_entry(std::string_view name, const client::FileResult<InodePtr>& found) {
@@ -161,9 +154,10 @@ void FuseRequest::reply_entry(std::string_view name, const client::FileResult<In
     reply_status(found);
     return;
   }
-  const fuse_entry_param described = entry(name, **found);
-  if (fuse_reply_entry(finish(), &described) == 0) {
-    mount.add_lookup(*inode, name, *found);
+  const EntryReply described = entry(name, **found);
+  mount.add_lookup(*inode, name, *found);
+  if (!finish().send(described.as_entry())) {
+    mount.forget(described.nodeid, 1);
   }
 }
 
@@ -184,10 +178,11 @@ void FuseRequest::reply_failed_lookup(std::string_view name, int error) {
     return reply_error(ENOMEM);
   }
   mount.mount_point_dentries.defer_error(*held, requester(), error, mount.scheduler.now());
-  fuse_entry_param unchanged = make_entry_param(mount, *named->inode);
-  unchanged.attr_timeout = 0;
-  if (fuse_reply_entry(finish(), &unchanged) == 0) {
-    mount.fuse_inodes.add_lookup(named->inode);
+  EntryReply unchanged = describe_inode(mount, *named->inode);
+  unchanged.attr_timeout = Duration::zero();
+  mount.fuse_inodes.add_lookup(named->inode);
+  if (!finish().send(unchanged.as_entry())) {
+    mount.forget(unchanged.nodeid, 1);
   }
 }
 

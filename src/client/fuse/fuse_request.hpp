@@ -1,12 +1,11 @@
 #pragma once
 
-#include <fuse_lowlevel.h>
-
 #include <cstdint>
 #include <optional>
 #include <span>
 #include <string_view>
 
+#include "client/fuse/incoming.hpp"
 #include "client/fuse/mount_state.hpp"
 
 namespace rpcrdma::mount {
@@ -16,12 +15,12 @@ using client::AsyncResult;
 using client::Inode;
 using client::InodePtr;
 
-struct stat to_stat(const client::FileSystem& files, const Inode& inode);
+fuse_attr to_fuse_attr(const client::FileSystem& files, const Inode& inode);
 
 /// One request from the kernel about one inode. It gets exactly one reply.
 class FuseRequest {
  public:
-  FuseRequest(fuse_req_t raw, FuseInodePtr about);
+  FuseRequest(Incoming& incoming, FuseInodePtr about);
   FuseRequest(FuseRequest&& other) noexcept;
   FuseRequest& operator=(FuseRequest&&) = delete;
   ~FuseRequest();
@@ -35,7 +34,7 @@ class FuseRequest {
   void watch_processes(std::span<const pid_t> processes);
 
   /// The thread that asked, or 0 if it is outside our process namespace.
-  pid_t thread() const noexcept { return fuse_req_ctx(raw_)->pid; }
+  pid_t thread() const noexcept { return static_cast<pid_t>(header_.pid); }
 
   /// The cache may answer only if the thread's system call is known, and is one that allows it.
   client::AnswerSource source() const;
@@ -46,22 +45,20 @@ class FuseRequest {
   /// The same, for an operation in which the kernel has checked permission on a second inode too.
   client::Caller caller(const Inode& other) const;
 
-  MountPointDentries::Requester requester() const noexcept {
-    return {thread(), fuse_req_ctx(raw_)->uid};
-  }
+  MountPointDentries::Requester requester() const noexcept { return {thread(), header_.uid}; }
 
   /// For a lock wait, which any signal ends, as it would for a local lock. Returns the interruption
   /// that such a signal requests.
   client::Interruption* yield_to_signals();
 
   /// The open file that the request's `fh` refers to.
-  FuseFile& handle(const fuse_file_info& info) const { return mount.handles.at(info.fh); }
-  const client::OpenFilePtr& file(const fuse_file_info& info) const { return handle(info).file; }
+  FuseFile& handle(std::uint64_t fh) const { return mount.handles.at(fh); }
+  const client::OpenFilePtr& file(std::uint64_t fh) const { return handle(fh).file; }
 
-  /// Ends the request, and gives the argument for one of libfuse's reply functions.
-  [[nodiscard]] fuse_req_t finish();
+  /// Ends the request. Reply at once.
+  Responder finish();
 
-  void reply_error(int number) { fuse_reply_err(finish(), number); }
+  void reply_error(int number) { finish().error(number); }
 
   template <typename Value>
   void reply_status(const client::FileResult<Value>& outcome) {
@@ -95,7 +92,7 @@ class FuseRequest {
   bool is_guarded_at_lookup(const Inode& named) const;
 
   /// Builds the reply for a dentry in this directory, with its timeouts.
-  fuse_entry_param entry(std::string_view name, const Inode& named) const;
+  EntryReply entry(std::string_view name, const Inode& named) const;
 
   /// Replies with a negative dentry, which the kernel may cache for as long as is safe.
   void reply_missing(std::string_view name);
@@ -107,23 +104,30 @@ class FuseRequest {
  private:
   client::Caller caller_on(std::initializer_list<const Inode*> inodes) const;
 
-  fuse_req_t raw_;
+  fuse_in_header header_;
+  std::optional<Responder> responder_;
   Watchdog::Entry entry_;
 };
 
-/// Starts `operation` as a coroutine for the request. libfuse's arguments are gone by its first
-/// wait, so pass copies.
+/// Starts `operation` as a coroutine for a request about that inode.
 template <typename... Parameters, typename... Arguments>
-void start(fuse_req_t raw, fuse_ino_t nodeid, Async<void> (*operation)(FuseRequest, Parameters...),
-           Arguments&&... arguments) {
-  MountState& mount = MountState::of(raw);
+void start_on(client::NodeId nodeid, Incoming& incoming,
+              Async<void> (*operation)(FuseRequest, Parameters...), Arguments&&... arguments) {
+  MountState& mount = incoming.mount;
   mount.shrinker.keep_to_limit();
   if (FuseInodePtr fuse_inode = mount.fuse_inodes.use(nodeid)) {
-    mount.operations.spawn(
-        operation(FuseRequest(raw, std::move(fuse_inode)), std::forward<Arguments>(arguments)...));
+    mount.operations.spawn(operation(FuseRequest(incoming, std::move(fuse_inode)),
+                                     std::forward<Arguments>(arguments)...));
   } else {
-    fuse_reply_err(raw, ESTALE);
+    incoming.responder.error(ESTALE);
   }
+}
+
+/// The same for the inode that the request's header names.
+template <typename... Parameters, typename... Arguments>
+void start(Incoming& incoming, Async<void> (*operation)(FuseRequest, Parameters...),
+           Arguments&&... arguments) {
+  start_on(incoming.nodeid(), incoming, operation, std::forward<Arguments>(arguments)...);
 }
 
 }  // namespace rpcrdma::mount

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <fuse_lowlevel.h>
-
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -14,6 +12,7 @@
 #include "client/fuse/cache/inode_shrinker.hpp"
 #include "client/fuse/cache/kernel_cache.hpp"
 #include "client/fuse/cache/mount_point_dentries.hpp"
+#include "client/fuse/device/fuse_device.hpp"
 #include "client/fuse/ops/open_retries.hpp"
 #include "client/fuse/watchdog.hpp"
 #include "client/fuse/write_throttle.hpp"
@@ -51,12 +50,8 @@ struct FuseFile {
   std::size_t resolved_users = 0;
 };
 
-/// The state that all of a mount's request handlers share. It is libfuse's user data.
+/// The state that all of a mount's request handlers share.
 struct MountState {
-  static MountState& of(fuse_req_t request) {
-    return *static_cast<MountState*>(fuse_req_userdata(request));
-  }
-
   void note_direct(FuseFile& handle);
   /// Call it for each reply that gives the kernel the inode under that name. It adds one to
   /// nlookup.
@@ -73,18 +68,15 @@ struct MountState {
 
   Scheduler& scheduler;
   client::FileSystem& files;
+  FuseChannel& channel;
   Kernel& kernel;
   WriteThrottle& throttle;
   bool wait_for_writes = false;
   bool caches_attributes = true;
   ServerLocks server_locks;
-  fuse_session* session = nullptr;
-  bool initialized = false;
-  bool ending = false;              ///< The requests that are left are being interrupted.
-  unsigned minor_version = 0;       ///< Of the kernel's protocol.
-  std::uint64_t offered_flags = 0;  ///< The kernel's flags in INIT.
-  /// Flags to add to libfuse's reply to INIT, until that is sent.
-  std::uint64_t flags_for_handshake = 0;
+  bool ending = false;  ///< The requests that are left are being interrupted.
+  /// Of the kernel's protocol, once INIT has come.
+  std::optional<unsigned> minor_version;
   /// The buffer of the request that is being dispatched. A large WRITE takes the buffer over.
   Buffer received;
 
@@ -97,7 +89,7 @@ struct MountState {
   BackgroundTasks background{scheduler};
   KernelCache cache{scheduler, files, kernel, fuse_inodes, background};
   OpenRetries retries{scheduler, files.lookups, files.opener, kernel};
-  InodeShrinker shrinker{fuse_inodes, files.context.settings.max_inodes};
+  InodeShrinker shrinker{channel, fuse_inodes, files.context.settings.max_inodes};
   Watchdog watchdog{scheduler, files.context.server};
   client::TaskGroup operations{scheduler};
 };

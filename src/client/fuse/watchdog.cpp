@@ -11,21 +11,32 @@ constexpr Duration kPeriod = std::chrono::milliseconds(200);
 
 }  // namespace
 
-Watchdog::Entry Watchdog::add(fuse_req_t request) {
+Watchdog::Entry Watchdog::add(std::uint64_t unique, pid_t thread) {
   if (!timer_.armed()) {
     timer_.start(kPeriod, [this] { inspect(); });
   }
-  return watched_.insert(watched_.end(), {.request = request, .since = scheduler_.now()});
+  return watched_.insert(watched_.end(),
+                         {.unique = unique, .thread = thread, .since = scheduler_.now()});
 }
 
 void Watchdog::set_wait(Entry entry, WaitKind wait) {
   entry->wait = wait;
   if (wait == WaitKind::direct) {
-    const auto [known, is_new] = processes_.try_emplace(fuse_req_ctx(entry->request)->pid);
+    const auto [known, is_new] = processes_.try_emplace(entry->thread);
     if (is_new) {
       known->second = read_process_id(known->first);
     }
     entry->process = known->second;
+  }
+}
+
+void Watchdog::note_signal(std::uint64_t unique) {
+  const auto watched = std::ranges::find(watched_, unique, &Watched::unique);
+  if (watched != watched_.end()) {
+    watched->signalled = true;
+    if (watched->wait == WaitKind::lock) {
+      watched->signal.request();
+    }
   }
 }
 
@@ -59,7 +70,7 @@ void Watchdog::inspect() {
         (watched.wait == WaitKind::lock && !watched.signal.requested())) {
       continue;
     }
-    ProcessState state = state_of(fuse_req_ctx(watched.request)->pid);
+    ProcessState state = state_of(watched.thread);
     for (const pid_t mapper : watched.mappers) {
       const ProcessState theirs = state_of(mapper);
       const bool is_ending = theirs == ProcessState::killed || theirs == ProcessState::exiting;
@@ -70,7 +81,7 @@ void Watchdog::inspect() {
     }
     const bool unannounced = watched.wait == WaitKind::direct && state != ProcessState::unknown;
     if (should_interrupt({.state = state,
-                          .signalled = unannounced || fuse_req_interrupted(watched.request) != 0,
+                          .signalled = unannounced || watched.signalled,
                           .waited = now - watched.since,
                           .server_silent = now - server_.last_heard(),
                           .expects_eintr = watched.wait == WaitKind::lock})) {

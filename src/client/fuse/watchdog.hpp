@@ -1,7 +1,5 @@
 #pragma once
 
-#include <fuse_lowlevel.h>
-
 #include <cstdint>
 #include <unordered_map>
 #include <vector>
@@ -30,10 +28,12 @@ enum class WaitKind : std::uint8_t {
 class Watchdog {
  public:
   struct Watched {
-    fuse_req_t request = nullptr;
+    std::uint64_t unique = 0;
+    pid_t thread = 0;
     TimePoint since;
     WaitKind wait = WaitKind::ordinary;
-    pid_t process = 0;  ///< For direct I/O, which can outlive the thread that submitted it.
+    bool signalled = false;  ///< The kernel has sent an INTERRUPT.
+    pid_t process = 0;       ///< For direct I/O, which can outlive the thread that submitted it.
     std::vector<pid_t> mappers;  ///< The processes that may be waiting, with WaitKind::mapped.
     client::Interruption interruption;
     client::Interruption signal;  ///< Also requested by a handled signal, with WaitKind::lock.
@@ -49,9 +49,13 @@ class Watchdog {
       : scheduler_(scheduler), server_(server), timer_(scheduler) {}
 
   /// Remove the entry before replying to its request.
-  Entry add(fuse_req_t request);
+  Entry add(std::uint64_t unique, pid_t thread);
   void set_wait(Entry entry, WaitKind wait);
   void remove(Entry entry) { watched_.erase(entry); }
+
+  /// Handles an INTERRUPT. The kernel sends one only for a request that has been read, so an
+  /// unknown request has had its reply.
+  void note_signal(std::uint64_t unique);
 
   /// Whether some request shows that a process is still using the mount.
   bool sees_a_user() const;

@@ -11,13 +11,6 @@
 namespace rpcrdma::mount {
 namespace {
 
-unsigned long kernel_flags(const GenericFlags& flags, bool owner_is_root) {
-  const auto when = [](bool wanted, unsigned long flag) { return wanted ? flag : 0; };
-  return when(flags.read_only, MS_RDONLY) | when(!flags.suid || !owner_is_root, MS_NOSUID) |
-         when(!flags.devices || !owner_is_root, MS_NODEV) | when(!flags.exec, MS_NOEXEC) |
-         when(flags.synchronous, MS_SYNCHRONOUS) | (flags.access_times ? MS_RELATIME : MS_NOATIME);
-}
-
 int refuse_remount(const CommandLine& command, std::string_view cause, int exit_code) {
   print_message(fmt::format("cannot remount {}: {}", command.mount_point, cause));
   return exit_code;

@@ -2,19 +2,17 @@
 
 #include <fmt/core.h>
 #include <poll.h>
-#include <spawn.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
 #include <utility>
 
+#include "client/fuse/device/attachment.hpp"
 #include "client/fuse/kernel/mount_point.hpp"
 #include "client/helper/existing_mount.hpp"
 #include "client/helper/exit_code.hpp"
 #include "client/helper/result_file.hpp"
-#include "support/errors.hpp"
 #include "support/unique_fd.hpp"
 
 namespace rpcrdma::mount {
@@ -23,24 +21,16 @@ namespace {
 constexpr int kQuietWaitMilliseconds = 1000;
 
 /// Runs umount(8) for root, or fusermount3 for other users. Both print their own errors.
-int detach_from_tree(std::string mount_point, const std::string& letters) {
+int detach_from_tree(const std::string& mount_point, const std::string& letters) {
   const bool root = ::geteuid() == 0;
   const bool lazy = letters.find('l') != std::string::npos;
-  std::string program = root ? "/bin/umount" : "fusermount3";
-  std::string flags = root ? "-ic" + letters : lazy ? "-uz" : "-u";
-  std::string last_flag = "--";
-  const std::array<char*, 5> arguments{program.data(), flags.data(), last_flag.data(),
-                                       mount_point.data(), nullptr};
-  pid_t child = 0;
-  if (const int number =
-          ::posix_spawnp(&child, program.c_str(), nullptr, nullptr, arguments.data(), environ);
-      number != 0) {
-    return fail(errno_error(number, "cannot run " + program), kExitSystemError);
+  const std::string flags = root ? "-ic" + letters : lazy ? "-uz" : "-u";
+  const Result<bool> worked =
+      run_program({root ? "/bin/umount" : "fusermount3", flags, "--", mount_point});
+  if (!worked) {
+    return fail(worked.error(), kExitSystemError);
   }
-  int status = 0;
-  const bool exited =
-      TEMP_FAILURE_RETRY(::waitpid(child, &status, 0)) == child && WIFEXITED(status);
-  return exited && WEXITSTATUS(status) == 0 ? kExitSuccess : kExitMountFailed;
+  return *worked ? kExitSuccess : kExitMountFailed;
 }
 
 bool exits_within(const UniqueFd& process, int milliseconds) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <vector>
 
+#include <sys/mount.h>
 #include "support/errors.hpp"
 #include "support/printable.hpp"
 
@@ -136,6 +137,13 @@ Result<void> check_settings_unchanged(std::string_view source, std::string_view 
   return invalid_argument(
       fmt::format("option '{}' cannot be changed in place; unmount, and mount again",
                   printable(offending != list.rend() ? *offending : option_list)));
+}
+
+unsigned long kernel_flags(const GenericFlags& flags, bool owner_is_root) {
+  const auto when = [](bool wanted, unsigned long flag) { return wanted ? flag : 0; };
+  return when(flags.read_only, MS_RDONLY) | when(!flags.suid || !owner_is_root, MS_NOSUID) |
+         when(!flags.devices || !owner_is_root, MS_NODEV) | when(!flags.exec, MS_NOEXEC) |
+         when(flags.synchronous, MS_SYNCHRONOUS) | (flags.access_times ? MS_RELATIME : MS_NOATIME);
 }
 
 }  // namespace rpcrdma::mount

@@ -15,4 +15,7 @@ std::string format_settings(const Options& options);
 Result<void> check_settings_unchanged(std::string_view source, std::string_view settings,
                                       std::string_view option_list);
 
+/// The flags for mount(2). Only root's mounts may have set-id programs and devices.
+unsigned long kernel_flags(const GenericFlags& flags, bool owner_is_root);
+
 }  // namespace rpcrdma::mount

@@ -2,10 +2,6 @@
 
 #include <fmt/core.h>
 #include <gtest/gtest.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
-#include <array>
 
 #include "client/fuse/mount_state.hpp"
 #include "client/fuse/ops/operations.hpp"
@@ -14,8 +10,6 @@ namespace rpcrdma::mount {
 namespace {
 
 constexpr std::size_t kEventsKept = 150;
-
-FakeFuseDevice* connected = nullptr;
 
 std::string describe_request(fuse_opcode opcode, std::string_view body) {
   switch (opcode) {
@@ -49,45 +43,25 @@ std::string describe_request(fuse_opcode opcode, std::string_view body) {
 FakeFuseDevice::FakeFuseDevice(Scheduler& scheduler, std::uint64_t seed)
     : scheduler_(scheduler), random_(seed) {}
 
-FakeFuseDevice::~FakeFuseDevice() {
-  EXPECT_TRUE(replies_.empty()) << "a request got no reply";
-  connected = nullptr;
-}
+FakeFuseDevice::~FakeFuseDevice() { EXPECT_TRUE(replies_.empty()) << "a request got no reply"; }
 
-void FakeFuseDevice::connect(MountState& state) {
-  connected = this;
-  mount_ = &state;
-  std::string program = "glue_test";
-  std::string option = fmt::format("-omax_read={}", max_read(state.files.context.server.limits()));
-  std::array arguments{program.data(), option.data()};
-  fuse_args parsed{static_cast<int>(arguments.size()), arguments.data(), 0};
-  const fuse_lowlevel_ops operations = all_operations();
-  state.session = fuse_session_new(&parsed, &operations, sizeof operations, &state);
-  fuse_opt_free_args(&parsed);
-  ASSERT_NE(state.session, nullptr);
-  fuse_custom_io io = device_io();
-  io.writev = take_reply;
-  ASSERT_EQ(fuse_session_custom_io(state.session, &io, ::memfd_create("fuse", MFD_CLOEXEC)), 0);
-}
-
-/// The mount's own writev completes the handshake, so each reply goes through that, into a file.
-ssize_t FakeFuseDevice::take_reply(int device, iovec* parts, int count, void* user_data) {
-  ::lseek(device, 0, SEEK_SET);
-  const ssize_t size = device_io().writev(device, parts, count, user_data);
-  std::string reply(static_cast<std::size_t>(size), '\0');
-  EXPECT_EQ(::pread(device, reply.data(), reply.size(), 0), size);
+int FakeFuseDevice::write(std::span<const iovec> parts) {
+  std::string reply;
+  for (const iovec& part : parts) {
+    reply.append(static_cast<const char*>(part.iov_base), part.iov_len);
+  }
   const auto header = decode<fuse_out_header>(reply);
   EXPECT_EQ(header.len, reply.size());
-  const auto awaited = connected->replies_.find(header.unique);
-  if (awaited == connected->replies_.end() || !awaited->second.empty()) {
+  const auto awaited = replies_.find(header.unique);
+  if (awaited == replies_.end() || !awaited->second.empty()) {
     ADD_FAILURE() << "a second reply to request " << header.unique;
-    return size;
+    return ENOENT;
   }
-  connected->note(fmt::format("#{} answered: error {}, {} bytes", header.unique, -header.error,
-                              reply.size() - sizeof header));
+  note(fmt::format("#{} answered: error {}, {} bytes", header.unique, -header.error,
+                   reply.size() - sizeof header));
   awaited->second = std::move(reply);
-  connected->replied_.notify_all();
-  return size;
+  replied_.notify_all();
+  return 0;
 }
 
 void FakeFuseDevice::deliver(const std::string& request) {

@@ -12,6 +12,7 @@
 #include <set>
 #include <string>
 
+#include "client/fuse/device/fuse_device.hpp"
 #include "client/inode/inode.hpp"
 
 namespace rpcrdma::mount {
@@ -36,16 +37,15 @@ Struct decode(std::string_view bytes) {
 
 /// Stands in for /dev/fuse. Each request is held up for a random time on its way to the handlers,
 /// and so is its reply, as when a thread is preempted. It fails the test unless every request gets
-/// exactly one reply. There can be only one at a time, since libfuse's user data is the MountState.
-class FakeFuseDevice {
+/// exactly one reply.
+class FakeFuseDevice final : public FuseChannel {
  public:
   FakeFuseDevice(Scheduler& scheduler, std::uint64_t seed);
   FakeFuseDevice(const FakeFuseDevice&) = delete;
   FakeFuseDevice& operator=(const FakeFuseDevice&) = delete;
-  ~FakeFuseDevice();
+  ~FakeFuseDevice() override;
 
-  /// Gives `state` a FUSE session with all the handlers.
-  void connect(MountState& state);
+  void connect(MountState& state) { mount_ = &state; }
 
   AsyncResult<std::string> call(fuse_opcode opcode, NodeId nodeid, pid_t thread, std::string body);
 
@@ -63,7 +63,7 @@ class FakeFuseDevice {
   std::string history() const;
 
  private:
-  static ssize_t take_reply(int device, iovec* parts, int count, void* user_data);
+  int write(std::span<const iovec> parts) override;
   void deliver(const std::string& request);
 
   Scheduler& scheduler_;

@@ -32,7 +32,6 @@ struct ModelMount : client::Mount {
     tasks.spawn(state.finish());
     EXPECT_TRUE(clock.run_until([this] { return tasks.empty(); }, 1min)) << "it cannot end";
     clock.run_for(1s);
-    fuse_session_destroy(state.session);
   }
 
   /// Another client makes the file, or puts a new one in its place.
@@ -64,7 +63,7 @@ struct ModelMount : client::Mount {
   FakeFuseDevice device;
   ModelKernel kernel{device};
   WriteThrottle throttle{clock, [] {}, [] { return WriteThrottle::Processes(); }};
-  MountState state{clock, files, kernel, throttle};
+  MountState state{clock, files, device, kernel, throttle};
   std::uint64_t agreed_flags = 0;
 };
 

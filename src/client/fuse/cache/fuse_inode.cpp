@@ -1,9 +1,8 @@
 #include "client/fuse/cache/fuse_inode.hpp"
 
-#include <linux/fuse.h>
-
 #include <algorithm>
 #include <functional>
+#include "client/fuse/device/abi.hpp"
 
 namespace rpcrdma::mount {
 

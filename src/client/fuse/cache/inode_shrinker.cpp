@@ -1,12 +1,9 @@
 #include "client/fuse/cache/inode_shrinker.hpp"
 
 #include <fcntl.h>
-#include <linux/fuse.h>
 #include <sys/mount.h>
-#include <sys/uio.h>
 
 #include <algorithm>
-#include <array>
 
 #include "client/fuse/kernel/blocking_jobs.hpp"
 #include "client/fuse/kernel/mount_point.hpp"
@@ -15,14 +12,6 @@
 
 namespace rpcrdma::mount {
 namespace {
-
-/// FUSE_NOTIFY_PRUNE and its header, which Debian 12's kernel headers lack.
-constexpr std::int32_t kNotifyPrune = 9;
-struct PruneHeader {
-  std::uint32_t count = 0;
-  std::uint32_t padding = 0;
-  std::uint64_t spare = 0;
-};
 
 /// Each round asks the kernel to drop this fraction of the limit, beyond the excess.
 constexpr std::size_t kRoundsPerLimit = 16;
@@ -38,9 +27,8 @@ UniqueFd pick_for_reconfiguring(const std::string& mount_point, dev_t expected) 
 
 }  // namespace
 
-void InodeShrinker::start(int device, std::string mount_point) {
-  device_ = device;
-  file_system_ = file_system_of(AT_FDCWD, mount_point.c_str());
+void InodeShrinker::start(std::string mount_point, dev_t file_system) {
+  file_system_ = file_system;
   mount_point_ = std::move(mount_point);
 }
 
@@ -50,7 +38,7 @@ void InodeShrinker::keep_to_limit() {
   // The FORGETs come later, and the kernel keeps what is in use. So ask again only after further
   // growth.
   threshold_ = std::max(max_inodes_, std::min(threshold_, count + round));
-  if (count <= threshold_ || device_ < 0) {
+  if (count <= threshold_ || mount_point_.empty()) {
     return;
   }
   threshold_ = count + round;
@@ -62,15 +50,8 @@ void InodeShrinker::keep_to_limit() {
 }
 
 bool InodeShrinker::prune(std::span<const client::NodeId> nodeids) const {
-  PruneHeader header{.count = static_cast<std::uint32_t>(nodeids.size())};
-  fuse_out_header notice{
-      .len = static_cast<std::uint32_t>(sizeof notice + sizeof header + nodeids.size_bytes()),
-      .error = kNotifyPrune};
-  const std::array<iovec, 3> parts{
-      {{&notice, sizeof notice},
-       {&header, sizeof header},
-       {const_cast<client::NodeId*>(nodeids.data()), nodeids.size_bytes()}}};
-  return ::writev(device_, parts.data(), parts.size()) >= 0 || errno != EINVAL;
+  const PruneOut header{.count = static_cast<std::uint32_t>(nodeids.size())};
+  return channel_.notify(kNotifyPrune, view_of(header), std::as_bytes(nodeids)) != EINVAL;
 }
 
 /// The kernel first writes dirty pages back, and the loop must be free to serve those WRITEs. So

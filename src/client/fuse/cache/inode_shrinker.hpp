@@ -9,6 +9,7 @@
 #include <string>
 
 #include "client/fuse/cache/fuse_inode.hpp"
+#include "client/fuse/device/fuse_device.hpp"
 
 namespace rpcrdma::mount {
 
@@ -21,11 +22,14 @@ namespace rpcrdma::mount {
 /// getcwd(3).
 class InodeShrinker {
  public:
-  InodeShrinker(FuseInodeTable& fuse_inodes, std::size_t max_inodes) noexcept
-      : fuse_inodes_(fuse_inodes), max_inodes_(max_inodes), threshold_(max_inodes) {}
+  InodeShrinker(FuseChannel& channel, FuseInodeTable& fuse_inodes, std::size_t max_inodes) noexcept
+      : channel_(channel),
+        fuse_inodes_(fuse_inodes),
+        max_inodes_(max_inodes),
+        threshold_(max_inodes) {}
 
-  /// Call it as soon as the file system is mounted. `device` is the open /dev/fuse.
-  void start(int device, std::string mount_point);
+  /// Call it as soon as the file system is mounted. `file_system` is its device number.
+  void start(std::string mount_point, dev_t file_system);
 
   /// Call it with each request. It is cheap while there is nothing to do.
   void keep_to_limit();
@@ -34,10 +38,10 @@ class InodeShrinker {
   bool prune(std::span<const client::NodeId> nodeids) const;
   void drop_all_unused();
 
+  FuseChannel& channel_;
   FuseInodeTable& fuse_inodes_;
   std::size_t max_inodes_;
   std::size_t threshold_;
-  int device_ = -1;
   std::string mount_point_;
   dev_t file_system_ = 0;
   bool can_prune_ = true;

@@ -3,37 +3,35 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <libmount/libmount.h>
-#include <linux/fuse.h>
 #include <linux/openat2.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/uio.h>
 
-#include <array>
 #include <memory>
 
+#include <bit>
 #include "client/core/random.hpp"
 #include "client/fuse/kernel/mount_point.hpp"
 #include "client/fuse/kernel/writer_memory.hpp"
 
 namespace rpcrdma::mount {
 
-FuseKernel::FuseKernel(EventLoop& loop, Task read_requests)
+FuseKernel::FuseKernel(EventLoop& loop, FuseChannel& channel, Task read_requests)
     : alias_directory_(fmt::format(".rpcrdma-{:016x}", client::seeded_at_random()())),
       scheduler_(loop),
+      channel_(channel),
       read_requests_(std::move(read_requests)),
       notifications_(loop, BlockingJobs::Descriptors::shared),
       page_jobs_(loop, BlockingJobs::Descriptors::own),
       inode_jobs_(loop, BlockingJobs::Descriptors::own),
       tasks_(loop) {}
 
-void FuseKernel::attach(int device, std::string mount_point, unsigned minor_version) {
+void FuseKernel::attach(std::string mount_point, dev_t file_system, unsigned minor_version) {
   constexpr unsigned kFirstWithNoFlush = 35;
   can_skip_flush_ = minor_version >= kFirstWithNoFlush;
   constexpr unsigned kFirstWithIomap = 44;  // Linux 6.16 has the same number.
   clears_last_page_ = minor_version >= kFirstWithIomap;
-  device_ = device;
-  file_system_ = file_system_of(AT_FDCWD, mount_point.c_str());
+  file_system_ = file_system;
   mount_point_ = std::move(mount_point);
   attached_ = true;
   tasks_.spawn(cache_alias_directory(0));
@@ -47,17 +45,9 @@ client::Async<void> FuseKernel::run(BlockingJobs& jobs, const Task& job) const {
 
 /// The result is ignored: the kernel refuses a notification only if it has no such inode, and then
 /// there is nothing to correct.
-void FuseKernel::notify(std::int32_t code, iovec header, iovec data) const {
-  fuse_out_header notice{
-      .len = static_cast<std::uint32_t>(sizeof notice + header.iov_len + data.iov_len),
-      .error = code};
-  const std::array<iovec, 3> parts{{{&notice, sizeof notice}, header, data}};
-  [[maybe_unused]] const ssize_t written = ::writev(device_, parts.data(), parts.size());
-}
-
 void FuseKernel::invalidate(client::NodeId nodeid, std::int64_t offset, std::int64_t length) const {
-  fuse_notify_inval_inode_out header{.ino = nodeid, .off = offset, .len = length};
-  notify(FUSE_NOTIFY_INVAL_INODE, {&header, sizeof header}, {});
+  const fuse_notify_inval_inode_out header{.ino = nodeid, .off = offset, .len = length};
+  (void)channel_.notify(FUSE_NOTIFY_INVAL_INODE, view_of(header));
 }
 
 void FuseKernel::expire_attributes(client::NodeId nodeid) {
@@ -91,8 +81,10 @@ client::Async<std::vector<std::byte>> FuseKernel::read_written(WrittenRange writ
 /// give it an address that faults.
 client::Async<void> FuseKernel::raise_size(client::NodeId nodeid, std::uint64_t size) {
   const Task job = [&] {
-    fuse_notify_store_out header{.nodeid = nodeid, .offset = size - 1, .size = 1};
-    notify(FUSE_NOTIFY_STORE, {&header, sizeof header}, {nullptr, 1});
+    const fuse_notify_store_out header{.nodeid = nodeid, .offset = size - 1, .size = 1};
+    constexpr std::uintptr_t kUnmapped = 1;
+    (void)channel_.notify(FUSE_NOTIFY_STORE, view_of(header),
+                          {std::bit_cast<const std::byte*>(kUnmapped), 1});
   };
   if (size > 0) {
     co_await run(notifications_, job);

@@ -1,11 +1,11 @@
 #pragma once
 
 #include <sys/types.h>
-#include <sys/uio.h>
 
 #include <string>
 #include <vector>
 
+#include "client/fuse/device/fuse_device.hpp"
 #include "client/fuse/kernel/blocking_jobs.hpp"
 #include "client/fuse/kernel/kernel.hpp"
 #include "client/fuse/kernel/system_call.hpp"
@@ -17,7 +17,7 @@ namespace rpcrdma::mount {
 class FuseKernel final : public Kernel {
  public:
   /// `read_requests` must read and start the requests that the kernel has queued.
-  FuseKernel(EventLoop& loop, Task read_requests);
+  FuseKernel(EventLoop& loop, FuseChannel& channel, Task read_requests);
 
   /// False if the threads cannot be started. Call it before mounting.
   bool start_threads() {
@@ -25,9 +25,9 @@ class FuseKernel final : public Kernel {
   }
 
   /// Operations do nothing before attach() or after detach(). After detach(), go on serving
-  /// requests until busy() is false. `device` is the open /dev/fuse, and `minor_version` is that of
-  /// the kernel's FUSE protocol.
-  void attach(int device, std::string mount_point, unsigned minor_version);
+  /// requests until busy() is false. `file_system` is the mount's device number, and
+  /// `minor_version` is that of the kernel's FUSE protocol.
+  void attach(std::string mount_point, dev_t file_system, unsigned minor_version);
   void detach() noexcept { attached_ = false; }
   bool busy() const noexcept {
     return notifications_.busy() || page_jobs_.busy() || inode_jobs_.busy();
@@ -58,7 +58,6 @@ class FuseKernel final : public Kernel {
   client::Async<void> cache_alias_directory(pid_t user);
 
   // Any thread may call these.
-  void notify(std::int32_t code, iovec header, iovec data) const;
   void invalidate(client::NodeId nodeid, std::int64_t offset, std::int64_t length) const;
   UniqueFd open_if_ours(const std::string& path, mode_t type) const;
   std::vector<std::string> mount_points_of(pid_t user) const;
@@ -68,8 +67,8 @@ class FuseKernel final : public Kernel {
 
   const std::string alias_directory_;
   Scheduler& scheduler_;
+  FuseChannel& channel_;
   const Task read_requests_;
-  int device_ = -1;
   std::string mount_point_;
   dev_t file_system_ = 0;
   bool attached_ = false;

@@ -12,40 +12,45 @@ namespace rpcrdma::mount {
 namespace {
 
 /// An alias directory's nodeid is its parent's, with this bit set. Real nodeids count up from 1.
-constexpr fuse_ino_t kAliasDirectory = fuse_ino_t{1} << 62;
-constexpr double kAliasDirectoryLifetime = 1e6;
+constexpr client::NodeId kAliasDirectory = client::NodeId{1} << 62;
+constexpr Duration kAliasDirectoryLifetime = std::chrono::seconds(1'000'000);
 
-bool comes_from_us(fuse_req_t raw) {
-  return MountState::of(raw).kernel.is_own_thread(fuse_req_ctx(raw)->pid);
+bool comes_from_us(const Incoming& incoming) {
+  return incoming.mount.kernel.is_own_thread(static_cast<pid_t>(incoming.request.header.pid));
 }
 
-struct stat alias_directory_status(fuse_ino_t nodeid) {
-  struct stat status{};
-  status.st_ino = nodeid;
-  status.st_mode = S_IFDIR | S_IXUSR | S_IXGRP | S_IXOTH;
-  status.st_nlink = 2;
-  status.st_uid = ::geteuid();  // The kernel asks for no ACL of the caller's own file.
-  return status;
+/// It is our user's, because the kernel asks for no ACL of the caller's own file.
+EntryReply describe_alias_directory(client::NodeId nodeid) {
+  return {nodeid,
+          {.ino = nodeid,
+           .mode = S_IFDIR | S_IXUSR | S_IXGRP | S_IXOTH,
+           .nlink = 2,
+           .uid = ::geteuid()},
+          kAliasDirectoryLifetime,
+          kAliasDirectoryLifetime};
 }
 
-struct stat alias_status(MountState& mount, FuseInode& fuse_inode) {
-  struct stat status = to_stat(mount.files, *fuse_inode.inode);
-  status.st_size = static_cast<off_t>(mount.cache.report_alias_size(fuse_inode));
-  return status;
+EntryReply describe_alias(MountState& mount, FuseInode& fuse_inode) {
+  EntryReply entry{fuse_inode.inode->nodeid, to_fuse_attr(mount.files, *fuse_inode.inode)};
+  entry.attr.size = mount.cache.report_alias_size(fuse_inode);
+  return entry;
 }
 
-void reply_alias(fuse_req_t raw, std::string_view name) {
-  MountState& mount = MountState::of(raw);
+void reply_alias(Incoming& incoming) {
+  MountState& mount = incoming.mount;
+  const std::string_view name = incoming.request.name;
   client::NodeId nodeid = 0;
   std::from_chars(name.data(), name.data() + name.size(), nodeid);
-  const FuseInodePtr fuse_inode = comes_from_us(raw) ? mount.fuse_inodes.find(nodeid) : nullptr;
+  const FuseInodePtr fuse_inode =
+      comes_from_us(incoming) ? mount.fuse_inodes.find(nodeid) : nullptr;
   if (!fuse_inode) {
-    fuse_reply_err(raw, ENOENT);
+    incoming.responder.error(ENOENT);
     return;
   }
-  const fuse_entry_param entry{.ino = nodeid, .attr = alias_status(mount, *fuse_inode)};
-  if (fuse_reply_entry(raw, &entry) == 0) {
-    mount.fuse_inodes.add_lookup(fuse_inode->inode);
+  const EntryReply entry = describe_alias(mount, *fuse_inode);
+  mount.fuse_inodes.add_lookup(fuse_inode->inode);
+  if (!incoming.responder.send(entry.as_entry())) {
+    mount.forget(nodeid, 1);
   }
 }
 
@@ -56,60 +61,57 @@ Async<void> use_inode_lock(FuseRequest request) {
   if (!done) {
     co_return request.reply_status(done);
   }
-  const struct stat status = alias_status(request.mount, *request.fuse_inode);
-  fuse_reply_attr(request.finish(), &status, 0);
+  const EntryReply entry = describe_alias(request.mount, *request.fuse_inode);
+  request.finish().send(entry.as_attributes());
 }
 
 }  // namespace
 
-bool answer_alias_lookup(fuse_req_t raw, fuse_ino_t directory, std::string_view name) {
-  if ((directory & kAliasDirectory) != 0) {
-    reply_alias(raw, name);
+bool answer_alias_lookup(Incoming& incoming) {
+  if ((incoming.nodeid() & kAliasDirectory) != 0) {
+    reply_alias(incoming);
     return true;
   }
-  if (!comes_from_us(raw) || name != MountState::of(raw).kernel.alias_directory()) {
+  if (!comes_from_us(incoming) ||
+      incoming.request.name != incoming.mount.kernel.alias_directory()) {
     return false;
   }
-  const fuse_entry_param entry{.ino = directory | kAliasDirectory,
-                               .attr = alias_directory_status(directory | kAliasDirectory),
-                               .attr_timeout = kAliasDirectoryLifetime,
-                               .entry_timeout = kAliasDirectoryLifetime};
-  fuse_reply_entry(raw, &entry);
+  incoming.responder.send(describe_alias_directory(incoming.nodeid() | kAliasDirectory).as_entry());
   return true;
 }
 
-bool answer_alias_getattr(fuse_req_t raw, fuse_ino_t nodeid) {
-  if ((nodeid & kAliasDirectory) != 0) {
-    const struct stat status = alias_directory_status(nodeid);
-    fuse_reply_attr(raw, &status, kAliasDirectoryLifetime);
+bool answer_alias_getattr(Incoming& incoming) {
+  if ((incoming.nodeid() & kAliasDirectory) != 0) {
+    incoming.responder.send(describe_alias_directory(incoming.nodeid()).as_attributes());
     return true;
   }
   const FuseInodePtr fuse_inode =
-      comes_from_us(raw) ? MountState::of(raw).fuse_inodes.find(nodeid) : nullptr;
+      comes_from_us(incoming) ? incoming.mount.fuse_inodes.find(incoming.nodeid()) : nullptr;
   if (!fuse_inode || fuse_inode->inode->is_directory()) {
     return false;
   }
-  const struct stat status = alias_status(MountState::of(raw), *fuse_inode);
-  fuse_reply_attr(raw, &status, 0);
+  incoming.responder.send(describe_alias(incoming.mount, *fuse_inode).as_attributes());
   return true;
 }
 
-bool answer_alias_setattr(fuse_req_t raw, fuse_ino_t nodeid) {
-  const bool is_ours = comes_from_us(raw);
+bool answer_alias_setattr(Incoming& incoming) {
+  const bool is_ours = comes_from_us(incoming);
   if (is_ours) {
-    start(raw, nodeid, use_inode_lock);
+    start(incoming, use_inode_lock);
   }
   return is_ours;
 }
 
-bool answer_alias_open(fuse_req_t raw, fuse_ino_t nodeid, fuse_file_info info) {
-  const bool is_ours = comes_from_us(raw);
+bool answer_alias_open(Incoming& incoming) {
+  const bool is_ours = comes_from_us(incoming);
   if (is_ours) {
-    info.fh = kNoHandle;
-    info.noflush = (info.flags & Kernel::kSkipFlush) != 0 ? 1 : 0;
-    info.keep_cache = (info.flags & Kernel::kDropPages) != 0 ? 0 : 1;
-    const FuseInodePtr fuse_inode = MountState::of(raw).fuse_inodes.find(nodeid);
-    if (fuse_reply_open(raw, &info) == 0 && fuse_inode) {
+    const auto flags = static_cast<int>(incoming.arguments<fuse_open_in>().flags);
+    const fuse_open_out opened{
+        .fh = kNoHandle,
+        .open_flags = ((flags & Kernel::kSkipFlush) != 0 ? kOpenNoFlush : 0U) |
+                      ((flags & Kernel::kDropPages) != 0 ? 0U : FOPEN_KEEP_CACHE)};
+    const FuseInodePtr fuse_inode = incoming.mount.fuse_inodes.find(incoming.nodeid());
+    if (incoming.responder.send(opened) && fuse_inode) {
       ++fuse_inode->alias_opens;
     }
   }

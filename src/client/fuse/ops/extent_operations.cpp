@@ -14,19 +14,15 @@ namespace rpcrdma::mount {
 namespace {
 
 struct Position {
-  fuse_file_info file;
+  std::uint64_t fh = 0;
   std::uint64_t offset = 0;
 };
 
-Position position(const fuse_file_info* file, off_t offset) {
-  return {*file, static_cast<std::uint64_t>(offset)};
-}
-
 /// Replies with ENOSYS if the protocol lacks the feature.
-bool is_offered(fuse_req_t raw, bool client::Features::* feature) {
-  const bool offered = MountState::of(raw).files.context.server.features().*feature;
+bool is_offered(Incoming& incoming, bool client::Features::* feature) {
+  const bool offered = incoming.mount.files.context.server.features().*feature;
   if (!offered) {
-    fuse_reply_err(raw, ENOSYS);
+    incoming.responder.error(ENOSYS);
   }
   return offered;
 }
@@ -35,18 +31,18 @@ Async<void> seek_in_file(FuseRequest request, Position from, client::SeekTarget 
   if (from.offset > INT64_MAX) {
     co_return request.reply_error(ENXIO);
   }
-  const client::OpenFilePtr file = request.file(from.file);
+  const client::OpenFilePtr file = request.file(from.fh);
   const auto found =
       co_await request.files().extents.seek(request.interruption(), *file, from.offset, target);
   if (!found) {
     co_return request.reply_status(found);
   }
-  fuse_reply_lseek(request.finish(), static_cast<off_t>(*found));
+  request.finish().send(fuse_lseek_out{*found});
 }
 
 Async<void> change_space(FuseRequest request, Position at, std::uint64_t size,
                          client::SpaceChange change) {
-  const client::OpenFilePtr file = request.file(at.file);
+  const client::OpenFilePtr file = request.file(at.fh);
   const auto outcome = co_await request.files().extents.change_space(request.interruption(), *file,
                                                                      change, at.offset, size);
   request.mount.cache.note_uncached_write(*request.fuse_inode, {at.offset, at.offset + size});
@@ -61,8 +57,8 @@ Async<void> change_space(FuseRequest request, Position at, std::uint64_t size,
 
 /// The request's inode is the target.
 Async<void> copy_range(FuseRequest request, Position from, Position to, std::uint64_t size) {
-  const client::OpenFilePtr source = request.file(from.file);
-  const client::OpenFilePtr target = request.file(to.file);
+  const client::OpenFilePtr source = request.file(from.fh);
+  const client::OpenFilePtr target = request.file(to.fh);
   if (const auto earlier = client::check_writeback_error(*target); !earlier) {
     co_return request.reply_status(earlier);
   }
@@ -77,39 +73,38 @@ Async<void> copy_range(FuseRequest request, Position from, Position to, std::uin
     KernelCache::note_growth(*request.fuse_inode, to.offset + *copied);
   }
   request.expire_attributes();
-  fuse_reply_write(request.finish(), *copied);
+  request.finish().send(fuse_write_out{.size = static_cast<std::uint32_t>(*copied)});
 }
 
-void allocate(fuse_req_t raw, fuse_ino_t nodeid, int mode, off_t offset, off_t size,
-              fuse_file_info* info) {
-  if (!is_offered(raw, &client::Features::space_changes)) {
+void allocate(Incoming& incoming) {
+  if (!is_offered(incoming, &client::Features::space_changes)) {
     return;
   }
-  if (mode != 0 && mode != (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE)) {
-    fuse_reply_err(raw, EOPNOTSUPP);
+  const auto in = incoming.arguments<fuse_fallocate_in>();
+  if (in.mode != 0 && in.mode != (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE)) {
+    incoming.responder.error(EOPNOTSUPP);
     return;
   }
-  start(raw, nodeid, change_space, position(info, offset), static_cast<std::uint64_t>(size),
-        mode == 0 ? client::SpaceChange::allocate : client::SpaceChange::deallocate);
+  start(incoming, change_space, Position{in.fh, in.offset}, in.length,
+        in.mode == 0 ? client::SpaceChange::allocate : client::SpaceChange::deallocate);
 }
 
 }  // namespace
 
-void add_extent_operations(fuse_lowlevel_ops& operations) {
-  operations.lseek = [](fuse_req_t raw, fuse_ino_t nodeid, off_t offset, int whence,
-                        fuse_file_info* info) {
-    if (is_offered(raw, &client::Features::seek)) {
-      start(raw, nodeid, seek_in_file, position(info, offset),
-            whence == SEEK_DATA ? client::SeekTarget::data : client::SeekTarget::hole);
+void add_extent_operations(Handlers& handlers) {
+  handlers[FUSE_LSEEK] = [](Incoming& incoming) {
+    const auto in = incoming.arguments<fuse_lseek_in>();
+    if (is_offered(incoming, &client::Features::seek)) {
+      start(incoming, seek_in_file, Position{in.fh, in.offset},
+            in.whence == SEEK_DATA ? client::SeekTarget::data : client::SeekTarget::hole);
     }
   };
-  operations.fallocate = allocate;
-  operations.copy_file_range = [](fuse_req_t raw, fuse_ino_t /*source_id*/, off_t source_offset,
-                                  fuse_file_info* source, fuse_ino_t target_id, off_t target_offset,
-                                  fuse_file_info* target, std::size_t size, int /*flags*/) {
-    if (is_offered(raw, &client::Features::copy)) {
-      start(raw, target_id, copy_range, position(source, source_offset),
-            position(target, target_offset), size);
+  handlers[FUSE_FALLOCATE] = allocate;
+  handlers[FUSE_COPY_FILE_RANGE] = [](Incoming& incoming) {
+    const auto in = incoming.arguments<fuse_copy_file_range_in>();
+    if (is_offered(incoming, &client::Features::copy)) {
+      start_on(in.nodeid_out, incoming, copy_range, Position{in.fh_in, in.off_in},
+               Position{in.fh_out, in.off_out}, in.len);
     }
   };
 }

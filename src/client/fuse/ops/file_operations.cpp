@@ -3,8 +3,8 @@
 // The kernel's writeback cache stays off, since it would hide other clients' changes. So every
 // write(2) arrives here as a WRITE request, and takes this path:
 //
-// 1. FuseSession reads the request from /dev/fuse, and libfuse calls `operations.write` below,
-//    which takes the data and starts write_file().
+// 1. FuseSession reads the request from /dev/fuse, and dispatch() takes the data and starts
+//    write_file().
 // 2. write_file() chooses among a buffered write, a direct write and the writeback of a mapped
 //    page. The first two report any earlier writeback error. All three tell KernelCache what the
 //    kernel's pages and size now are.
@@ -25,7 +25,6 @@
 
 #include "client/fuse/fuse_request.hpp"
 #include "client/fuse/ops/operations.hpp"
-#include "support/invariant.hpp"
 
 namespace rpcrdma::mount {
 namespace {
@@ -33,13 +32,21 @@ namespace {
 using client::Stability;
 using nfs::ByteRange;
 
+/// What a READ or a WRITE says of the open file that it goes through.
+struct TransferInfo {
+  std::uint64_t fh = 0;
+  std::uint32_t flags = 0;  ///< Those of the descriptor.
+  std::uint64_t lock_owner = 0;
+  bool writepage = false;
+};
+
 /// A page fault's READ has O_DIRECT too if the file was opened so, but only a direct transfer has a
 /// lock owner.
-bool is_direct(const fuse_file_info& info) {
+bool is_direct(const TransferInfo& info) {
   return (info.flags & O_DIRECT) != 0 && info.lock_owner != 0;
 }
 
-Async<void> read_file(FuseRequest request, ByteRange range, fuse_file_info info) {
+Async<void> read_file(FuseRequest request, ByteRange range, TransferInfo info) {
   KernelCache& cache = request.mount.cache;
   client::FileResult<Buffer> data = client::FileError{EBADF};
   if (info.fh == kNoHandle) {
@@ -47,7 +54,7 @@ Async<void> read_file(FuseRequest request, ByteRange range, fuse_file_info info)
     if (const client::OpenFilePtr file = request.fuse_inode->reader) {
       data = co_await cache.read_pages(request.interruption(), request.fuse_inode, file, range);
     }
-  } else if (FuseFile& handle = request.handle(info); is_direct(info)) {
+  } else if (FuseFile& handle = request.handle(info.fh); is_direct(info)) {
     request.set_wait(WaitKind::direct);
     request.mount.note_direct(handle);
     data =
@@ -61,26 +68,12 @@ Async<void> read_file(FuseRequest request, ByteRange range, fuse_file_info info)
   if (!data) {
     co_return request.reply_status(data);
   }
-  fuse_reply_buf(request.finish(), reinterpret_cast<const char*>(data->data()), data->size());
-}
-
-/// Takes ownership of a WRITE's data, which lies in MountState::received. Data that nearly fills
-/// the buffer takes the buffer with it, and less is copied.
-Buffer keep(MountState& mount, std::span<const std::byte> data) {
-  Buffer& received = mount.received;
-  if (data.size() < received.size() - received.size() / 8) {
-    Buffer copy = mount.files.write_behind.allocate(data.size());
-    std::copy_n(data.data(), data.size(), copy.data());
-    return copy;
-  }
-  const auto offset = static_cast<std::size_t>(data.data() - received.data());
-  invariant(offset <= received.size() - data.size(), "libfuse passes a write's data in place");
-  return std::exchange(received, {}).slice(offset, data.size());
+  request.finish().bytes(data->bytes());
 }
 
 /// A WRITE has the flags of its descriptor, so O_APPEND is set even for pwritev2(2) with
 /// RWF_NOAPPEND.
-bool is_append(const FuseRequest& request, std::uint64_t offset, const fuse_file_info& info) {
+bool is_append(const FuseRequest& request, std::uint64_t offset, const TransferInfo& info) {
   return (info.flags & O_APPEND) != 0 &&
          (offset == request.fuse_inode->size ||
           request.mount.kernel.system_call_of(request.thread()) != SystemCall::write_at);
@@ -89,9 +82,9 @@ bool is_append(const FuseRequest& request, std::uint64_t offset, const fuse_file
 /// An append goes to the end of the file as the client knows it. If that is not the kernel's
 /// offset, the kernel's pages have the data in the wrong place, and are repaired.
 AsyncResult<void> write_or_append(FuseRequest& request, std::uint64_t offset, Buffer data,
-                                  const fuse_file_info& info, Stability stability) {
+                                  const TransferInfo& info, Stability stability) {
   client::FileSystem& files = request.files();
-  client::OpenFile& file = *request.file(info);
+  client::OpenFile& file = *request.file(info.fh);
   if ((info.flags & O_APPEND) == 0) {
     co_return co_await files.writer.write(request.interruption(), file, offset, std::move(data),
                                           stability);
@@ -110,7 +103,7 @@ AsyncResult<void> write_or_append(FuseRequest& request, std::uint64_t offset, Bu
 /// An ordinary write(2). The kernel has already copied the data into its pages, and holds the
 /// inode's lock until the reply.
 AsyncResult<void> write_buffered(FuseRequest& request, std::uint64_t offset, Buffer data,
-                                 const fuse_file_info& info) {
+                                 const TransferInfo& info) {
   KernelCache& cache = request.mount.cache;
   const ByteRange range{offset, offset + data.size()};
   const ByteRange at_risk = cache.last_page().at_risk(*request.fuse_inode, range);
@@ -131,7 +124,7 @@ AsyncResult<void> write_buffered(FuseRequest& request, std::uint64_t offset, Buf
     co_await cache.drop_last_page(request.interruption(), request.fuse_inode, at_risk, range.end);
   }
   if (written && request.mount.wait_for_writes) {
-    written = co_await client::await_written(request.interruption(), *request.file(info));
+    written = co_await client::await_written(request.interruption(), *request.file(info.fh));
   }
   if (!written) {
     cache.repair(request.fuse_inode);
@@ -141,7 +134,7 @@ AsyncResult<void> write_buffered(FuseRequest& request, std::uint64_t offset, Buf
 
 /// A write with O_DIRECT, which bypasses the pages and is on stable storage before the reply.
 AsyncResult<void> write_direct(FuseRequest& request, std::uint64_t offset, Buffer data,
-                               const fuse_file_info& info) {
+                               const TransferInfo& info) {
   KernelCache& cache = request.mount.cache;
   const ByteRange range{offset, offset + data.size()};
   cache.note_uncached_write(*request.fuse_inode, range);
@@ -160,8 +153,8 @@ AsyncResult<void> write_direct(FuseRequest& request, std::uint64_t offset, Buffe
 /// The writeback of pages that were changed through a mapping. A process that waits for it in the
 /// kernel cannot be killed, so the watchdog watches those that may have the file mapped.
 AsyncResult<void> write_mapped(FuseRequest& request, std::uint64_t offset, Buffer data,
-                               const fuse_file_info& info) {
-  FuseFile& handle = request.handle(info);
+                               const TransferInfo& info) {
+  FuseFile& handle = request.handle(info.fh);
   request.watch_processes(handle.processes());
   KernelCache& cache = request.mount.cache;
   const bool has_cleared =
@@ -176,16 +169,15 @@ AsyncResult<void> write_mapped(FuseRequest& request, std::uint64_t offset, Buffe
 }
 
 /// Handles every WRITE request.
-Async<void> write_file(FuseRequest request, std::uint64_t offset, Buffer data,
-                       fuse_file_info info) {
-  FuseFile& handle = request.handle(info);
+Async<void> write_file(FuseRequest request, std::uint64_t offset, Buffer data, TransferInfo info) {
+  FuseFile& handle = request.handle(info.fh);
   const std::size_t size = data.size();
   request.mount.throttle.add(size);
   client::FileResult<void> written;
   if (!is_append(request, offset, info)) {
-    info.flags &= ~O_APPEND;
+    info.flags &= ~std::uint32_t{O_APPEND};
   }
-  if (info.writepage != 0) {
+  if (info.writepage) {
     written = co_await write_mapped(request, offset, std::move(data), info);
   } else if (is_direct(info)) {
     request.set_wait(WaitKind::direct);
@@ -208,30 +200,31 @@ Async<void> write_file(FuseRequest request, std::uint64_t offset, Buffer data,
     co_return request.reply_status(written);
   }
   request.mount.cache.note_write_accepted(*request.fuse_inode);
-  fuse_reply_write(request.finish(), size);
+  request.finish().send(fuse_write_out{.size = static_cast<std::uint32_t>(size)});
 }
 
-Async<void> sync_file(FuseRequest request, fuse_file_info info) {
-  const client::OpenFilePtr file = request.file(info);
+Async<void> sync_file(FuseRequest request, std::uint64_t fh) {
+  const client::OpenFilePtr file = request.file(fh);
   const auto synced = co_await client::fsync_file(request.interruption(), *file);
   request.reply_status(synced);
 }
 
 }  // namespace
 
-void add_file_operations(fuse_lowlevel_ops& operations) {
-  operations.read = [](fuse_req_t raw, fuse_ino_t nodeid, std::size_t size, off_t offset,
-                       fuse_file_info* info) {
-    const auto begin = static_cast<std::uint64_t>(offset);
-    start(raw, nodeid, read_file, ByteRange{begin, begin + size}, *info);
+void add_file_operations(Handlers& handlers) {
+  handlers[FUSE_READ] = [](Incoming& incoming) {
+    const auto in = incoming.arguments<fuse_read_in>();
+    start(incoming, read_file, ByteRange{in.offset, in.offset + in.size},
+          TransferInfo{in.fh, in.flags, in.lock_owner});
   };
-  operations.write = [](fuse_req_t raw, fuse_ino_t nodeid, const char* data, std::size_t size,
-                        off_t offset, fuse_file_info* info) {
-    start(raw, nodeid, write_file, static_cast<std::uint64_t>(offset),
-          keep(MountState::of(raw), std::as_bytes(std::span(data, size))), *info);
+  handlers[FUSE_WRITE] = [](Incoming& incoming) {
+    const auto in = incoming.arguments<fuse_write_in>();
+    start(incoming, write_file, in.offset, std::move(incoming.data),
+          TransferInfo{in.fh, in.flags, in.lock_owner, (in.write_flags & FUSE_WRITE_CACHE) != 0});
   };
-  operations.fsync = [](fuse_req_t raw, fuse_ino_t nodeid, int /*data_only*/,
-                        fuse_file_info* info) { start(raw, nodeid, sync_file, *info); };
+  handlers[FUSE_FSYNC] = [](Incoming& incoming) {
+    start(incoming, sync_file, incoming.arguments<fuse_fsync_in>().fh);
+  };
 }
 
 }  // namespace rpcrdma::mount

@@ -4,7 +4,8 @@
 // close(2) sends, and an open file's locks end with its RELEASE.
 
 #include <fcntl.h>
-#include <sys/file.h>
+
+#include <algorithm>
 
 #include "client/fuse/fuse_request.hpp"
 #include "client/fuse/ops/operations.hpp"
@@ -15,25 +16,20 @@ namespace {
 using nfs::LockKind;
 using nfs::LockRange;
 
-/// The kernel has made the range absolute, and its length positive or zero.
-nfs::RangeLock lock_of(const struct flock& lock) {
-  const auto first = static_cast<std::uint64_t>(lock.l_start);
-  return {{first, lock.l_len == 0 ? LockRange::kLastByte
-                                  : first + static_cast<std::uint64_t>(lock.l_len) - 1},
-          lock.l_type == F_RDLCK ? LockKind::shared : LockKind::exclusive};
+/// The kernel's OFFSET_MAX, at which a lock to the end of the file ends.
+constexpr auto kLastOffset = static_cast<std::uint64_t>(INT64_MAX);
+
+nfs::RangeLock lock_of(const fuse_file_lock& lock) {
+  return {{lock.start, lock.end >= kLastOffset ? LockRange::kLastByte : lock.end},
+          lock.type == F_RDLCK ? LockKind::shared : LockKind::exclusive};
 }
 
 /// Another client's lock may reach further than an offset can here.
-struct flock described(const client::LockConflict& conflict) {
-  constexpr auto kLast = static_cast<std::uint64_t>(INT64_MAX);
+fuse_file_lock described(const client::LockConflict& conflict) {
   const LockRange range = conflict.lock.range;
-  struct flock lock{};
-  lock.l_type = conflict.lock.kind == LockKind::shared ? F_RDLCK : F_WRLCK;
-  lock.l_whence = SEEK_SET;
-  lock.l_start = static_cast<off_t>(std::min(range.first, kLast));
-  lock.l_len = range.last >= kLast ? 0 : static_cast<off_t>(range.last - range.first + 1);
-  lock.l_pid = conflict.process;
-  return lock;
+  return {std::min(range.first, kLastOffset), std::min(range.last, kLastOffset),
+          conflict.lock.kind == LockKind::shared ? std::uint32_t{F_RDLCK} : std::uint32_t{F_WRLCK},
+          static_cast<std::uint32_t>(conflict.process)};
 }
 
 /// The kernel takes EINTR to mean that a signal is pending. If none is, as when the mount ends, it
@@ -54,11 +50,11 @@ bool can_lock(const FuseRequest& request) {
   return request.files().context.server.features().locks;
 }
 
-Async<void> take_lock(FuseRequest request, fuse_file_info info, client::LockRequest wanted) {
+Async<void> take_lock(FuseRequest request, std::uint64_t fh, client::LockRequest wanted) {
   if (!can_lock(request)) {
     co_return request.reply_error(ENOLCK);
   }
-  const client::OpenFilePtr file = request.file(info);
+  const client::OpenFilePtr file = request.file(fh);
   if (wanted.wait) {
     wanted.signal = request.yield_to_signals();
   }
@@ -73,58 +69,45 @@ Async<void> drop_lock(FuseRequest request, client::LocalLockOwner locker, LockRa
   reply_to_change(request, outcome);
 }
 
-Async<void> test_lock(FuseRequest request, fuse_file_info info, nfs::RangeLock lock) {
+Async<void> test_lock(FuseRequest request, fuse_lk_in in) {
   if (!can_lock(request)) {
     co_return request.reply_error(ENOLCK);
   }
-  const client::OpenFilePtr file = request.file(info);
+  const client::OpenFilePtr file = request.file(in.fh);
   client::FileLocks& locks = request.files().locks.of(*request.inode);
-  const auto conflict = co_await locks.test(request.interruption(), *file, info.lock_owner, lock);
+  const nfs::RangeLock lock = lock_of(in.lk);
+  const auto conflict = co_await locks.test(request.interruption(), *file, in.owner, lock);
   if (!conflict) {
     co_return request.reply_status(conflict);
   }
-  struct flock answer{};
-  answer.l_type = F_UNLCK;
-  if (*conflict) {
-    answer = described(**conflict);
-  }
-  fuse_reply_lock(request.finish(), &answer);
-}
-
-void set_range_lock(fuse_req_t raw, fuse_ino_t nodeid, fuse_file_info* info, struct flock* lock,
-                    int wait) {
-  if (lock->l_type == F_UNLCK) {
-    start(raw, nodeid, drop_lock, info->lock_owner, lock_of(*lock).range);
-  } else {
-    start(raw, nodeid, take_lock, *info,
-          client::LockRequest{info->lock_owner, lock->l_pid, lock_of(*lock), wait != 0});
-  }
+  request.finish().send(
+      fuse_lk_out{*conflict ? described(**conflict) : fuse_file_lock{.type = F_UNLCK}});
 }
 
 /// An flock's owner is the open file. Our `fh` identifies that, and is never reused.
-void set_file_lock(fuse_req_t raw, fuse_ino_t nodeid, fuse_file_info* info, int operation) {
-  if ((operation & LOCK_UN) != 0) {
-    start(raw, nodeid, drop_lock, info->fh, LockRange());
-    return;
+void set_lock(Incoming& incoming) {
+  const auto in = incoming.arguments<fuse_lk_in>();
+  const bool is_flock = (in.lk_flags & FUSE_LK_FLOCK) != 0;
+  const client::LockRequest wanted{
+      .locker = is_flock ? in.fh : in.owner,
+      .process = static_cast<pid_t>(is_flock ? incoming.request.header.pid : in.lk.pid),
+      .lock = lock_of(in.lk),
+      .wait = incoming.request.header.opcode == FUSE_SETLKW,
+      .unlocks_before_waiting = is_flock};
+  if (in.lk.type == F_UNLCK) {
+    start(incoming, drop_lock, wanted.locker, wanted.lock.range);
+  } else {
+    start(incoming, take_lock, in.fh, wanted);
   }
-  const LockKind kind = (operation & LOCK_SH) != 0 ? LockKind::shared : LockKind::exclusive;
-  start(raw, nodeid, take_lock, *info,
-        client::LockRequest{.locker = info->fh,
-                            .process = fuse_req_ctx(raw)->pid,
-                            .lock = {.kind = kind},
-                            .wait = (operation & LOCK_NB) == 0,
-                            .unlocks_before_waiting = true});
 }
 
 }  // namespace
 
-void add_lock_operations(fuse_lowlevel_ops& operations) {
-  operations.getlk = [](fuse_req_t raw, fuse_ino_t nodeid, fuse_file_info* info,
-                        struct flock* lock) {
-    start(raw, nodeid, test_lock, *info, lock_of(*lock));
+void add_lock_operations(Handlers& handlers) {
+  handlers[FUSE_GETLK] = [](Incoming& incoming) {
+    start(incoming, test_lock, incoming.arguments<fuse_lk_in>());
   };
-  operations.setlk = set_range_lock;
-  operations.flock = set_file_lock;
+  handlers[FUSE_SETLK] = handlers[FUSE_SETLKW] = set_lock;
 }
 
 }  // namespace rpcrdma::mount

@@ -73,13 +73,14 @@ Async<void> lookup(FuseRequest request, std::string name) {
   request.reply_entry(name, found);
 }
 
-Async<void> make(FuseRequest request, std::string name, NewFile file) {
-  const Caller caller = request.caller();
+Async<void> make(FuseRequest request, std::string name, NewFile file, mode_t umask) {
+  Caller caller = request.caller();
+  caller.umask = umask;
   const auto made = co_await request.files().creator.make(caller, *request.inode, name, file);
   request.reply_entry(name, made);
 }
 
-Async<void> add_link(FuseRequest request, fuse_ino_t file_id, std::string name) {
+Async<void> add_link(FuseRequest request, client::NodeId file_id, std::string name) {
   const FuseInodePtr fuse_inode = request.mount.fuse_inodes.use(file_id);
   if (!fuse_inode) {
     co_return request.reply_error(ESTALE);
@@ -112,7 +113,7 @@ Async<void> remove_directory(FuseRequest request, std::string name) {
   request.reply_status(removed);
 }
 
-Async<void> move(FuseRequest request, std::string name, fuse_ino_t to_id, std::string to_name,
+Async<void> move(FuseRequest request, std::string name, client::NodeId to_id, std::string to_name,
                  unsigned flags) {
   const FuseInodePtr to_directory = request.mount.fuse_inodes.use(to_id);
   // NFS can neither exchange two names nor refuse to replace one.
@@ -131,7 +132,7 @@ Async<void> move(FuseRequest request, std::string name, fuse_ino_t to_id, std::s
   request.reply_status(moved);
 }
 
-Async<void> open_directory(FuseRequest request, fuse_file_info info) {
+Async<void> open_directory(FuseRequest request) {
   if (const int deferred = request.take_deferred_error()) {
     co_return request.reply_error(deferred);
   }
@@ -140,9 +141,10 @@ Async<void> open_directory(FuseRequest request, fuse_file_info info) {
   if (!listing) {
     co_return request.reply_status(listing);
   }
-  info.fh = ++request.mount.last_handle;
-  if (fuse_reply_open(request.finish(), &info) == 0) {
-    request.mount.listings.emplace(info.fh, std::move(*listing));
+  const std::uint64_t fh = ++request.mount.last_handle;
+  request.mount.listings.emplace(fh, std::move(*listing));
+  if (!request.finish().send(fuse_open_out{.fh = fh})) {
+    request.mount.listings.erase(fh);
   }
 }
 
@@ -150,90 +152,84 @@ Async<void> open_directory(FuseRequest request, fuse_file_info info) {
 /// and type.
 void reply_entries(FuseRequest& request, const client::Listing& listing,
                    std::span<const client::DirectoryEntry> entries, std::size_t capacity) {
-  std::vector<char> reply(capacity);
-  std::size_t used = 0;
-  std::vector<std::pair<std::string_view, InodePtr>> inodes;
+  DirectoryReply reply(capacity);
+  std::vector<client::NodeId> given;
   for (const client::DirectoryEntry& entry : entries) {
-    fuse_entry_param described{};
-    const InodePtr inode = request.files().directory_reader.inode_of(listing, entry);
-    if (inode) {
-      described = request.entry(entry.name, *inode);
-    } else {
-      const client::Attributes& neighbour = entry.attributes.value_or(request.inode->cache.get());
-      described.attr.st_ino =
-          request.files().inodes.inode_number(entry.file_id, neighbour.file_system);
-      described.attr.st_mode = entry.attributes ? entry.attributes->mode : 0;
-    }
-    const std::size_t size =
-        fuse_add_direntry_plus(nullptr, reply.data() + used, capacity - used, entry.name.c_str(),
-                               &described, static_cast<off_t>(entry.cookie));
-    if (size > capacity - used) {
+    if (!reply.has_room_for(entry.name)) {
       break;
     }
-    used += size;
-    if (inode) {
-      inodes.emplace_back(entry.name, inode);
+    EntryReply described;
+    if (const InodePtr inode = request.files().directory_reader.inode_of(listing, entry)) {
+      described = request.entry(entry.name, *inode);
+      request.mount.add_lookup(*request.inode, entry.name, inode);
+      given.push_back(inode->nodeid);
+    } else {
+      const client::Attributes& neighbour = entry.attributes.value_or(request.inode->cache.get());
+      described.attr.ino =
+          request.files().inodes.inode_number(entry.file_id, neighbour.file_system);
+      described.attr.mode = entry.attributes ? entry.attributes->mode : 0;
     }
+    reply.add(entry.name, described, entry.cookie);
   }
-  if (fuse_reply_buf(request.finish(), reply.data(), used) == 0) {
-    for (const auto& [name, inode] : inodes) {
-      request.mount.add_lookup(*request.inode, name, inode);
+  if (!request.finish().bytes(reply.bytes())) {
+    for (const client::NodeId nodeid : given) {
+      request.mount.forget(nodeid, 1);
     }
   }
 }
 
-Async<void> read_directory(FuseRequest request, std::uint64_t handle, off_t cookie,
-                           std::size_t capacity) {
-  const std::shared_ptr<client::Listing> listing = request.mount.listings.at(handle);
-  const auto entries =
-      co_await listing->read(request.interruption(), static_cast<std::uint64_t>(cookie));
+Async<void> read_directory(FuseRequest request, fuse_read_in in) {
+  const std::shared_ptr<client::Listing> listing = request.mount.listings.at(in.fh);
+  const auto entries = co_await listing->read(request.interruption(), in.offset);
   if (!entries) {
     co_return request.reply_status(entries);
   }
-  reply_entries(request, *listing, *entries, capacity);
+  reply_entries(request, *listing, *entries, in.size);
 }
 
 }  // namespace
 
-void add_name_operations(fuse_lowlevel_ops& operations) {
-  operations.lookup = [](fuse_req_t raw, fuse_ino_t nodeid, const char* name) {
-    if (!answer_alias_lookup(raw, nodeid, name)) {
-      start(raw, nodeid, lookup, name);
+void add_name_operations(Handlers& handlers) {
+  handlers[FUSE_LOOKUP] = [](Incoming& incoming) {
+    if (!answer_alias_lookup(incoming)) {
+      start(incoming, lookup, incoming.name());
     }
   };
-  operations.mknod = [](fuse_req_t raw, fuse_ino_t nodeid, const char* name, mode_t mode,
-                        dev_t device) {
-    start(raw, nodeid, make, name,
-          NewFile{.mode = mode, .device = device, .exclusive = S_ISREG(mode)});
+  handlers[FUSE_MKNOD] = [](Incoming& incoming) {
+    const auto in = incoming.arguments<fuse_mknod_in>();
+    start(incoming, make, incoming.name(),
+          NewFile{.mode = in.mode, .device = in.rdev, .exclusive = S_ISREG(in.mode)}, in.umask);
   };
-  operations.mkdir = [](fuse_req_t raw, fuse_ino_t nodeid, const char* name, mode_t mode) {
-    start(raw, nodeid, make, name, NewFile{.mode = S_IFDIR | (mode & ALLPERMS)});
+  handlers[FUSE_MKDIR] = [](Incoming& incoming) {
+    const auto in = incoming.arguments<fuse_mkdir_in>();
+    start(incoming, make, incoming.name(), NewFile{.mode = S_IFDIR | (in.mode & ALLPERMS)},
+          in.umask);
   };
-  operations.symlink = [](fuse_req_t raw, const char* target, fuse_ino_t nodeid, const char* name) {
-    start(raw, nodeid, make, name, NewFile{.mode = S_IFLNK | ACCESSPERMS, .link_target = target});
+  handlers[FUSE_SYMLINK] = [](Incoming& incoming) {
+    const std::string target(incoming.request.second_name);
+    start(incoming, make, incoming.name(),
+          NewFile{.mode = S_IFLNK | ACCESSPERMS, .link_target = target}, mode_t{0});
   };
-  operations.link = [](fuse_req_t raw, fuse_ino_t file, fuse_ino_t nodeid, const char* name) {
-    start(raw, nodeid, add_link, file, name);
+  handlers[FUSE_LINK] = [](Incoming& incoming) {
+    start(incoming, add_link, incoming.arguments<fuse_link_in>().oldnodeid, incoming.name());
   };
-  operations.unlink = [](fuse_req_t raw, fuse_ino_t nodeid, const char* name) {
-    start(raw, nodeid, remove_file, name);
+  handlers[FUSE_UNLINK] = [](Incoming& incoming) { start(incoming, remove_file, incoming.name()); };
+  handlers[FUSE_RMDIR] = [](Incoming& incoming) {
+    start(incoming, remove_directory, incoming.name());
   };
-  operations.rmdir = [](fuse_req_t raw, fuse_ino_t nodeid, const char* name) {
-    start(raw, nodeid, remove_directory, name);
+  // A RENAME's arguments are the start of a RENAME2's.
+  handlers[FUSE_RENAME] = handlers[FUSE_RENAME2] = [](Incoming& incoming) {
+    const auto in = incoming.arguments<fuse_rename2_in>();
+    start(incoming, move, incoming.name(), in.newdir, std::string(incoming.request.second_name),
+          in.flags);
   };
-  operations.rename = [](fuse_req_t raw, fuse_ino_t nodeid, const char* name, fuse_ino_t to_id,
-                         const char* to_name,
-                         unsigned flags) { start(raw, nodeid, move, name, to_id, to_name, flags); };
-  operations.opendir = [](fuse_req_t raw, fuse_ino_t nodeid, fuse_file_info* info) {
-    start(raw, nodeid, open_directory, *info);
+  handlers[FUSE_OPENDIR] = [](Incoming& incoming) { start(incoming, open_directory); };
+  handlers[FUSE_READDIRPLUS] = [](Incoming& incoming) {
+    start(incoming, read_directory, incoming.arguments<fuse_read_in>());
   };
-  operations.readdirplus = [](fuse_req_t raw, fuse_ino_t nodeid, std::size_t size, off_t cookie,
-                              fuse_file_info* info) {
-    start(raw, nodeid, read_directory, info->fh, cookie, size);
-  };
-  operations.releasedir = [](fuse_req_t raw, fuse_ino_t /*nodeid*/, fuse_file_info* info) {
-    MountState::of(raw).listings.erase(info->fh);
-    fuse_reply_err(raw, 0);
+  handlers[FUSE_RELEASEDIR] = [](Incoming& incoming) {
+    incoming.mount.listings.erase(incoming.arguments<fuse_release_in>().fh);
+    incoming.responder.error(0);
   };
 }
 

@@ -14,16 +14,18 @@ namespace {
 constexpr int kOpenToExecute = 040;
 
 /// Call it before the reply. If the reply fails, undo it with MountState::close_handle().
-void open_handle(FuseRequest& request, const FuseInodePtr& fuse_inode,
-                 const client::OpenFilePtr& file, const fuse_file_info& info) {
+fuse_open_out open_handle(FuseRequest& request, const FuseInodePtr& fuse_inode,
+                          const client::OpenFilePtr& file, int flags) {
   MountState& mount = request.mount;
+  const std::uint64_t fh = ++mount.last_handle;
   FuseFile& handle =
-      mount.handles[info.fh] = {.file = file, .fuse_inode = fuse_inode, .opener = request.thread()};
+      mount.handles[fh] = {.file = file, .fuse_inode = fuse_inode, .opener = request.thread()};
   handle.note_user(request.thread());
   mount.cache.opened(fuse_inode, *file, request.thread());
-  if ((info.flags & O_DIRECT) != 0) {
+  if ((flags & O_DIRECT) != 0) {
     mount.note_direct(handle);
   }
+  return {.fh = fh, .open_flags = FOPEN_KEEP_CACHE};
 }
 
 /// Opens the file, and fails with ESTALE if it no longer has the name by which the kernel reached
@@ -59,13 +61,13 @@ AsyncResult<client::OpenFilePtr> open_if_current(FuseRequest& request, client::R
   co_return file;
 }
 
-Async<void> open_file(FuseRequest request, fuse_file_info info) {
+Async<void> open_file(FuseRequest request, int flags) {
   if (const int deferred = request.take_deferred_error()) {
     co_return request.reply_error(deferred);
   }
   MountState& mount = request.mount;
   const client::Rights wanted =
-      (info.flags & kOpenToExecute) != 0 ? client::kMayExecute : client::rights_to_open(info.flags);
+      (flags & kOpenToExecute) != 0 ? client::kMayExecute : client::rights_to_open(flags);
   bool is_retry = false;
   auto file = co_await open_if_current(request, wanted, is_retry);
   if (!file) {
@@ -77,22 +79,22 @@ Async<void> open_file(FuseRequest request, fuse_file_info info) {
     mount.files.opener.release(std::move(*file));
     co_return request.reply_status(prepared);
   }
-  info.keep_cache = 1;
-  info.fh = ++mount.last_handle;
-  open_handle(request, request.fuse_inode, *file, info);
-  mount.handles.at(info.fh).is_retry = is_retry;
-  if (fuse_reply_open(request.finish(), &info) != 0) {
-    mount.close_handle(info.fh);
+  const fuse_open_out opened = open_handle(request, request.fuse_inode, *file, flags);
+  mount.handles.at(opened.fh).is_retry = is_retry;
+  if (!request.finish().send(opened)) {
+    mount.close_handle(opened.fh);
   }
 }
 
 /// Another client may have made the file first, and the kernel may know it by another name.
-Async<void> create_file(FuseRequest request, std::string name, mode_t mode, fuse_file_info info) {
+Async<void> create_file(FuseRequest request, std::string name, fuse_create_in in) {
   MountState& mount = request.mount;
-  const client::Caller caller = request.caller();
+  const auto flags = static_cast<int>(in.flags);
+  client::Caller caller = request.caller();
+  caller.umask = in.umask;
   (void)mount.retries.take(request.thread(), caller, *request.inode, 0);
-  auto file = co_await request.files().opener.create(caller, *request.inode, name, mode & ALLPERMS,
-                                                     info.flags);
+  auto file = co_await request.files().opener.create(caller, *request.inode, name,
+                                                     in.mode & ALLPERMS, flags);
   if (!file) {
     co_return request.reply_status(file);
   }
@@ -105,23 +107,22 @@ Async<void> create_file(FuseRequest request, std::string name, mode_t mode, fuse
       co_return request.reply_status(prepared);
     }
   }
-  const fuse_entry_param entry = request.entry(name, *inode);
+  const fuse_entry_out entry = request.entry(name, *inode).as_entry();
   mount.add_lookup(*request.inode, name, inode);
-  info.keep_cache = 1;
-  info.fh = ++mount.last_handle;
-  open_handle(request, mount.fuse_inodes.find(inode->nodeid), *file, info);
-  if (fuse_reply_create(request.finish(), &entry, &info) != 0) {
-    mount.close_handle(info.fh);
+  const fuse_open_out opened =
+      open_handle(request, mount.fuse_inodes.find(inode->nodeid), *file, flags);
+  if (!request.finish().bytes(view_of(entry), view_of(opened))) {
+    mount.close_handle(opened.fh);
     mount.forget(inode->nodeid, 1);
   }
 }
 
-Async<void> flush_file(FuseRequest request, fuse_file_info info) {
-  const client::OpenFilePtr file = request.file(info);
+Async<void> flush_file(FuseRequest request, fuse_flush_in in) {
+  const client::OpenFilePtr file = request.file(in.fh);
   const auto& locks = request.inode->locks;
   client::FileResult<void> outcome;
   if (locks) {
-    outcome = co_await locks->release(request.interruption(), info.lock_owner);
+    outcome = co_await locks->release(request.interruption(), in.lock_owner);
   }
   if (outcome && file->writable) {
     outcome = co_await client::flush_on_close(request.interruption(), *file);
@@ -135,33 +136,33 @@ Async<void> flush_file(FuseRequest request, fuse_file_info info) {
 
 }  // namespace
 
-void add_open_operations(fuse_lowlevel_ops& operations) {
-  operations.open = [](fuse_req_t raw, fuse_ino_t nodeid, fuse_file_info* info) {
-    if (!answer_alias_open(raw, nodeid, *info)) {
-      start(raw, nodeid, open_file, *info);
+void add_open_operations(Handlers& handlers) {
+  handlers[FUSE_OPEN] = [](Incoming& incoming) {
+    if (!answer_alias_open(incoming)) {
+      start(incoming, open_file, static_cast<int>(incoming.arguments<fuse_open_in>().flags));
     }
   };
-  operations.create = [](fuse_req_t raw, fuse_ino_t nodeid, const char* name, mode_t mode,
-                         fuse_file_info* info) {
-    start(raw, nodeid, create_file, name, mode, *info);
+  handlers[FUSE_CREATE] = [](Incoming& incoming) {
+    start(incoming, create_file, incoming.name(), incoming.arguments<fuse_create_in>());
   };
   // FLUSH comes with every close(2), even of a copy of the descriptor that a child inherited.
-  operations.flush = [](fuse_req_t raw, fuse_ino_t nodeid, fuse_file_info* info) {
-    if (info->fh == kNoHandle) {
-      fuse_reply_err(raw, 0);
+  handlers[FUSE_FLUSH] = [](Incoming& incoming) {
+    if (const auto in = incoming.arguments<fuse_flush_in>(); in.fh == kNoHandle) {
+      incoming.responder.error(0);
     } else {
-      start(raw, nodeid, flush_file, *info);
+      start(incoming, flush_file, in);
     }
   };
-  operations.release = [](fuse_req_t raw, fuse_ino_t nodeid, fuse_file_info* info) {
-    MountState& mount = MountState::of(raw);
-    mount.close_handle(info->fh);
+  handlers[FUSE_RELEASE] = [](Incoming& incoming) {
+    MountState& mount = incoming.mount;
+    const std::uint64_t fh = incoming.arguments<fuse_release_in>().fh;
+    mount.close_handle(fh);
     if (const FuseInodePtr fuse_inode =
-            info->fh == kNoHandle ? mount.fuse_inodes.find(nodeid) : nullptr) {
+            fh == kNoHandle ? mount.fuse_inodes.find(incoming.nodeid()) : nullptr) {
       ++fuse_inode->alias_releases;
       mount.cache.revalidator().progress().notify_all();
     }
-    fuse_reply_err(raw, 0);
+    incoming.responder.error(0);
   };
 }
 

@@ -23,20 +23,21 @@ std::string_view xattr_name(AclKind kind) {
 
 /// For any other name, replies with EOPNOTSUPP. ENOSYS would stop the kernel from ever asking
 /// again.
-std::optional<AclKind> acl_named(fuse_req_t raw, std::string_view name) {
+std::optional<AclKind> acl_named(Incoming& incoming) {
   for (const AclKind kind : {AclKind::access, AclKind::defaults}) {
-    if (name == xattr_name(kind)) {
+    if (incoming.request.name == xattr_name(kind)) {
       return kind;
     }
   }
-  fuse_reply_err(raw, EOPNOTSUPP);
+  incoming.responder.error(EOPNOTSUPP);
   return std::nullopt;
 }
 
 /// What follows `user.`, if the name begins so and the server keeps such attributes.
-std::optional<std::string> user_name(fuse_req_t raw, std::string_view name) {
+std::optional<std::string> user_name(const Incoming& incoming) {
+  const std::string_view name = incoming.request.name;
   if (!name.starts_with(XATTR_USER_PREFIX) ||
-      !MountState::of(raw).files.context.server.features().xattrs) {
+      !incoming.mount.files.context.server.features().xattrs) {
     return std::nullopt;
   }
   return std::string(name.substr(XATTR_USER_PREFIX_LEN));
@@ -45,11 +46,11 @@ std::optional<std::string> user_name(fuse_req_t raw, std::string_view name) {
 /// A capacity of zero asks only for the size.
 void reply_value(FuseRequest& request, std::string_view value, std::size_t capacity) {
   if (capacity == 0) {
-    fuse_reply_xattr(request.finish(), value.size());
+    request.finish().send(fuse_getxattr_out{.size = static_cast<std::uint32_t>(value.size())});
   } else if (value.size() > capacity) {
     request.reply_error(ERANGE);
   } else {
-    fuse_reply_buf(request.finish(), value.data(), value.size());
+    request.finish().bytes(std::as_bytes(std::span(value)));
   }
 }
 
@@ -121,7 +122,8 @@ Async<void> get_xattr(FuseRequest request, std::string name, std::size_t capacit
   reply_value(request, *value, capacity);
 }
 
-Async<void> set_xattr(FuseRequest request, std::string name, std::string value, int flags) {
+Async<void> set_xattr(FuseRequest request, std::string name, std::string value,
+                      std::uint32_t flags) {
   using client::XattrMode;
   const XattrMode mode = (flags & XATTR_CREATE) != 0    ? XattrMode::create
                          : (flags & XATTR_REPLACE) != 0 ? XattrMode::replace
@@ -151,31 +153,33 @@ Async<void> set_acl(FuseRequest request, AclKind kind, std::optional<nfs::Acl> a
 
 }  // namespace
 
-void add_xattr_operations(fuse_lowlevel_ops& operations) {
-  operations.getxattr = [](fuse_req_t raw, fuse_ino_t nodeid, const char* name, std::size_t size) {
-    if (const auto own = user_name(raw, name)) {
-      start(raw, nodeid, get_xattr, *own, size);
-    } else if (const auto kind = acl_named(raw, name)) {
-      start(raw, nodeid, get_acl, *kind, size);
+void add_xattr_operations(Handlers& handlers) {
+  handlers[FUSE_GETXATTR] = [](Incoming& incoming) {
+    const std::size_t size = incoming.arguments<fuse_getxattr_in>().size;
+    if (const auto own = user_name(incoming)) {
+      start(incoming, get_xattr, *own, size);
+    } else if (const auto kind = acl_named(incoming)) {
+      start(incoming, get_acl, *kind, size);
     }
   };
-  operations.listxattr = [](fuse_req_t raw, fuse_ino_t nodeid, std::size_t size) {
-    start(raw, nodeid, list_xattrs, size);
+  handlers[FUSE_LISTXATTR] = [](Incoming& incoming) {
+    start(incoming, list_xattrs, incoming.arguments<fuse_getxattr_in>().size);
   };
-  operations.setxattr = [](fuse_req_t raw, fuse_ino_t nodeid, const char* name, const char* value,
-                           std::size_t size, int flags) {
-    if (const auto own = user_name(raw, name)) {
-      start(raw, nodeid, set_xattr, *own, std::string(value, size), flags);
-    } else if (const auto kind = acl_named(raw, name)) {
-      start(raw, nodeid, set_acl, *kind,
-            size == 0 ? nfs::Acl() : nfs::acl_from_xattr({value, size}));
+  handlers[FUSE_SETXATTR] = [](Incoming& incoming) {
+    const ByteView data = incoming.request.data;
+    const std::string_view value(reinterpret_cast<const char*>(data.data()), data.size());
+    if (const auto own = user_name(incoming)) {
+      start(incoming, set_xattr, *own, std::string(value),
+            incoming.arguments<fuse_setxattr_in>().flags);
+    } else if (const auto kind = acl_named(incoming)) {
+      start(incoming, set_acl, *kind, value.empty() ? nfs::Acl() : nfs::acl_from_xattr(value));
     }
   };
-  operations.removexattr = [](fuse_req_t raw, fuse_ino_t nodeid, const char* name) {
-    if (const auto own = user_name(raw, name)) {
-      start(raw, nodeid, remove_xattr, *own);
-    } else if (const auto kind = acl_named(raw, name)) {
-      start(raw, nodeid, set_acl, *kind, nfs::Acl());
+  handlers[FUSE_REMOVEXATTR] = [](Incoming& incoming) {
+    if (const auto own = user_name(incoming)) {
+      start(incoming, remove_xattr, *own);
+    } else if (const auto kind = acl_named(incoming)) {
+      start(incoming, set_acl, *kind, nfs::Acl());
     }
   };
 }

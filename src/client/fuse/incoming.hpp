@@ -1,0 +1,57 @@
+#pragma once
+
+#include <array>
+#include <string>
+
+#include "client/fuse/device/fuse_device.hpp"
+#include "client/fuse/device/kernel_request.hpp"
+#include "client/fuse/device/replies.hpp"
+#include "rpcrdma/buffer.hpp"
+
+namespace rpcrdma::mount {
+
+struct MountState;
+
+/// The duty to reply to one request. Call one method, once. Those that return a value tell whether
+/// the kernel took the reply, which it does not once the connection has ended.
+class [[nodiscard]] Responder {
+ public:
+  Responder(FuseChannel& channel, std::uint64_t unique) noexcept
+      : channel_(&channel), unique_(unique) {}
+
+  /// Zero stands for success with no body.
+  void error(int number) const { (void)channel_->reply(unique_, number); }
+
+  bool bytes(ByteView first, ByteView second = {}) const {
+    return channel_->reply(unique_, 0, first, second) == 0;
+  }
+  template <typename Struct>
+  bool send(const Struct& body) const {
+    return bytes(view_of(body));
+  }
+
+ private:
+  FuseChannel* channel_;
+  std::uint64_t unique_;
+};
+
+/// A request on its way to its handler. The parts of `request` are gone by the handler's first
+/// wait, so pass copies on.
+struct Incoming {
+  template <typename Struct>
+  Struct arguments() const noexcept {
+    return request.arguments<Struct>();
+  }
+  std::uint64_t nodeid() const noexcept { return request.header.nodeid; }
+  std::string name() const { return std::string(request.name); }
+
+  MountState& mount;
+  KernelRequest request;
+  Responder responder;
+  Buffer data;  ///< Of a WRITE.
+};
+
+/// The handler of each opcode, or null.
+using Handlers = std::array<void (*)(Incoming&), kOpcodeSyncfs + 1>;
+
+}  // namespace rpcrdma::mount
