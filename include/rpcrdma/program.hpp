@@ -57,6 +57,10 @@ class RPCRDMA_EXPORT Request {
   /// hears no more from the connection.
   std::uint32_t credits() const noexcept;
 
+  /// A time by which the call had reached this machine, the same for calls that came together. What
+  /// was found out after it, even for another call, is fresh enough to answer this one.
+  TimePoint arrived_by() const noexcept;
+
   /// Room for a bulk result, with unspecified contents. Where it can be, this is registered memory
   /// that goes to the wire without a copy. Fill it, then pass the filled part to put_bulk.
   Buffer bulk_buffer(std::size_t size);

@@ -54,6 +54,10 @@ class FileCache {
     CachedFile::Findings findings;
     CachedFile::Clock::time_point now;  ///< When the call began.
 
+    /// What the latest statx on this processor showed, and the time just before it.
+    std::optional<FileStat> attributes;
+    CachedFile::Clock::time_point looked;
+
     /// Whether a verdict lets `who` read a file whose attributes are `current`.
     bool may_read(const Credentials& who, const FileStat& current);
   };

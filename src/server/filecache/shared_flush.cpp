@@ -13,14 +13,20 @@ ErrnoOr<void> SharedFlush::await(Durability durability, const Flush& flush) {
   if (++waiting_ == expected_) {
     gathered_.notify_one();
   }
-  while (finished_ < wanted) {
-    if (has_leader_) {
-      ended_.wait(lock);
-    } else {
-      lead(lock, flush);
-    }
+  ended_[wanted % 2].wait(lock, [&] { return finished_ >= wanted || !has_leader_; });
+  const bool leads = finished_ < wanted;
+  if (leads) {
+    lead(lock, flush);
   }
-  return failures_ == earlier_failures ? ErrnoOr<void>() : last_failure_;
+  const ErrnoOr<void> outcome = failures_ == earlier_failures ? ErrnoOr<void>() : last_failure_;
+  lock.unlock();
+  if (leads) {
+    // Of the next batch only a leader is woken, and first. By now that batch may have begun and a
+    // later one be waiting with this one's parity, which is woken for nothing and waits again.
+    ended_[(wanted + 1) % 2].notify_one();
+    ended_[wanted % 2].notify_all();
+  }
+  return outcome;
 }
 
 std::size_t SharedFlush::waiting() const {
@@ -53,7 +59,6 @@ void SharedFlush::lead(std::unique_lock<std::mutex>& lock, const Flush& flush) {
   has_leader_ = false;
   expected_ = batch + waiting_;
   gather_until_ = ended + std::min((ended - began) / 4, kLongestPause);
-  ended_.notify_all();
 }
 
 }  // namespace rpcrdma::storage

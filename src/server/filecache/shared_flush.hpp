@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <condition_variable>
 #include <cstddef>
@@ -31,10 +32,11 @@ class SharedFlush {
  private:
   using Clock = std::chrono::steady_clock;
 
+  /// Returns with the lock held, and the flush counted as finished.
   void lead(std::unique_lock<std::mutex>& lock, const Flush& flush);
 
   mutable std::mutex mutex_;
-  std::condition_variable ended_;
+  std::array<std::condition_variable, 2> ended_;  ///< By the parity of the flush that is wanted.
   std::condition_variable gathered_;
   bool has_leader_ = false;
   std::uint64_t begun_ = 0;

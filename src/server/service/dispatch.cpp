@@ -60,7 +60,10 @@ struct QueuedCall {
 
 storage::NfsCaller caller_of(const Backend& backend, const Request& request) {
   const bool any_port = request.transport() == Transport::rdma && !backend.rdma_secure;
-  return {request.peer(), request.credentials(), any_port};
+  return {.peer = request.peer(),
+          .claimed = request.credentials(),
+          .any_port = any_port,
+          .arrived_by = request.arrived_by()};
 }
 
 WorkerPool::Share share_of(const Request& request, WorkerPool::Lane lane,

@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "server/v4/ops/state_operations.hpp"
@@ -32,6 +33,14 @@ WorkerPool::Lane lane_of(wire::Opcode opcode) {
   const bool moves_data = opcode == read || opcode == write || opcode == commit || opcode == copy ||
                           opcode == clone || opcode == allocate || opcode == deallocate;
   return moves_data ? WorkerPool::Lane::data : WorkerPool::Lane::metadata;
+}
+
+/// Whether all that the operation needs the daemon's identity for resumes it.
+bool takes_any_identity(wire::Opcode opcode) {
+  using enum wire::Opcode;
+  constexpr std::array kOnMetadata{access, close,  create, getattr, lookup,
+                                   open,   remove, rename, setattr};
+  return lane_of(opcode) == WorkerPool::Lane::data || std::ranges::count(kOnMetadata, opcode) > 0;
 }
 
 Status check_header(const wire::CompoundCall& header) {
@@ -216,6 +225,7 @@ bool CompoundRun::is_on_right_queue() {
 
 std::optional<Status> CompoundRun::run_operation(Thread thread) {
   call_.is_last_operation = done_ + 1 == count_;
+  call_.must_cache_reply = cachethis_;
   const std::size_t reserved = kWord + (call_.is_last_operation ? 0 : kFailureSize);
   call_.reply_space = std::max(reply_space_left_, reserved) - reserved;
   call_.caller.open = storage::Access::none;
@@ -249,9 +259,7 @@ std::optional<Status> CompoundRun::run_handler(Thread thread) {
   if (thread != Thread::worker || !is_on_right_queue()) {
     return std::nullopt;
   }
-  // The GETATTR that follows a READ or WRITE has its attributes, and needs no rights.
-  if (lane_of(opcode_) != WorkerPool::Lane::data &&
-      !(opcode_ == wire::Opcode::getattr && call_.current_fh.attributes)) {
+  if (!takes_any_identity(opcode_)) {
     storage::resume_own_identity();
   }
   if (operation.effect == Effect::modifies) {

@@ -9,15 +9,21 @@ ChangeLocks::Guard::Guard(ChangeLocks& locks, std::uint64_t ino, const Address* 
   std::unique_lock lock(stripe_.mutex);
   State& state = stripe_.in_use[ino];
   state_ = &state;
-  if (++state.users > 1) {
+  // The only user cannot fail to get it.
+  turn_ = ++state.users == 1 ? std::unique_lock(state.turnstile, std::try_to_lock)
+                             : std::unique_lock(state.turnstile, std::defer_lock);
+  if (!turn_) {
     lock.unlock();
-    const std::lock_guard first_in_line(state.turnstile);
+    turn_.lock();
     lock.lock();
     state.released.wait(
-        lock, [&] { return state.holders == 0 || (sharer != nullptr && state.sharer == *sharer); });
+        lock, [&] { return state.sharers == 0 || (sharer != nullptr && state.peer == *sharer); });
   }
-  ++state.holders;
-  state.sharer = sharer != nullptr ? std::optional(*sharer) : std::nullopt;
+  if (sharer != nullptr) {
+    ++state.sharers;
+    state.peer = *sharer;
+    turn_.unlock();
+  }
 }
 
 void ChangeLocks::Guard::unlock() {
@@ -25,10 +31,12 @@ void ChangeLocks::Guard::unlock() {
   if (state == nullptr) {
     return;
   }
+  const bool was_sharing = !turn_;
+  turn_ = {};
   const std::lock_guard lock(stripe_.mutex);
   if (--state->users == 0) {
     stripe_.in_use.erase(ino_);
-  } else if (--state->holders == 0) {
+  } else if (was_sharing && --state->sharers == 0) {
     state->released.notify_one();
   }
 }

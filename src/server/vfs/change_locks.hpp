@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <map>
 #include <mutex>
-#include <optional>
 
 #include "rpcrdma/address.hpp"
 #include "server/vfs/striped.hpp"
@@ -40,16 +39,17 @@ class ChangeLocks {
     Stripe& stripe_;
     std::uint64_t ino_;
     State* state_;
+    std::unique_lock<std::mutex> turn_;  ///< Kept by a holder that does not share.
   };
 
  private:
   struct State {
-    std::mutex turnstile;
+    std::mutex turnstile;  ///< Whoever has it is next, and waits only for sharers.
     std::mutex observing;
     std::condition_variable released;
-    std::size_t users = 0;  ///< Holders and waiters.
-    std::size_t holders = 0;
-    std::optional<Address> sharer;
+    std::size_t users = 0;    ///< Holders and waiters.
+    std::size_t sharers = 0;  ///< The holders that name `peer`.
+    Address peer;
   };
 
   struct alignas(kCacheLineSize) Stripe {

@@ -74,6 +74,9 @@ struct NfsCaller {
   /// The call is made for the host, on the way to a mount's root, and not for a user.
   bool is_mounting = false;
 
+  /// A nowait call may be answered from attributes that were read after this: see Request.
+  TimePoint arrived_by = TimePoint::max();
+
   AdmissionLink admission;
 
   /// Whether an export with the `secure` option accepts the caller's port.
@@ -266,6 +269,7 @@ struct NewFile {
   std::uint64_t verifier = 0;
   std::string link_text;
   DeviceNumber device;
+  bool is_for_open = false;  ///< FileStore::open_file() follows, so the file is worth caching.
 };
 
 struct Created {

@@ -115,8 +115,11 @@ struct FileStore::State {
     const auto contents = decode(caller, handle);
     const auto use_file = [&](Export& exp, const Credentials& who) {
       return exp.files().with_file_nowait(contents->file, [&](FileCache::NowaitFile& cached) {
-        const auto now = exp.current_nowait(*cached.file);
-        return now ? use(exp, who, cached, *now) : std::nullopt;
+        if (cached.looked <= caller.arrived_by) {
+          cached.looked = cached.now;
+          cached.attributes = exp.current_nowait(*cached.file);
+        }
+        return cached.attributes ? use(exp, who, cached, *cached.attributes) : std::nullopt;
       });
     };
     return contents && !contents->submount

@@ -72,6 +72,24 @@ TEST_P(AtOnce, AttributesAreFreshAndEndWithTheLastName) {
   EXPECT_FALSE(store_->attributes_nowait(me_, file_));
 }
 
+TEST_P(AtOnce, CallsShareAStatxOnlyIfTheyHadArrivedBeforeIt) {
+  const auto arriving_now = [&] {
+    NfsCaller caller = me_;
+    caller.arrived_by = std::chrono::steady_clock::now();
+    return caller;
+  };
+  ASSERT_TRUE(eventually([&] {
+    const std::uint64_t size = store_->attributes(me_, file_)->size;
+    const NfsCaller early = arriving_now();
+    (void)store_->attributes_nowait(early, file_);
+    fs::resize_file(top_ / "file", size + 1);
+    const auto shared = store_->attributes_nowait(early, file_);
+    const auto fresh = store_->attributes_nowait(arriving_now(), file_);
+    EXPECT_TRUE(!fresh || fresh->size == size + 1);
+    return fresh && shared && shared->size == size;
+  }));
+}
+
 TEST_P(AtOnce, OneUsersRightToReadIsNobodyElsesAndEndsWithAChange) {
   ASSERT_EQ(::chown((top_ / "file").c_str(), 1000, 50), 0);
   fs::permissions(top_ / "file", fs::perms::owner_all | fs::perms::group_read);

@@ -6,6 +6,7 @@
 #include <set>
 #include <thread>
 
+#include "../v4/peer.hpp"
 #include "nfs/v3/mount.hpp"
 #include "nfs/v3/nfsacl.hpp"
 #include "nfs/v3/procedures.hpp"
@@ -38,6 +39,7 @@ class Service : public testing::TestWithParam<Transport> {
   /// Starts a new server on the same state.
   void start(const std::string& options, bool own_user_only = false) {
     client_.reset();
+    permit_.reset();
     server_.reset();
     service_.reset();
     auto exports = storage::parse_exports(top_.string() + " 127.0.0.1(" + options + ")", "exports");
@@ -45,7 +47,7 @@ class Service : public testing::TestWithParam<Transport> {
     service_.emplace(*std::move(store),
                      ServiceOptions{.logger = log_, .own_user_only = own_user_only});
     server_.emplace(*loop_);
-    service_->serve_on(*server_);
+    permit_ = service_->serve_on(*server_);
     url_ = server_->listen({GetParam(), "127.0.0.1", 0})->url;
     service_->add_listener(url_);
   }
@@ -89,6 +91,7 @@ class Service : public testing::TestWithParam<Transport> {
   std::unique_ptr<EventLoop> loop_ = *EventLoop::create();
   std::optional<FileService> service_;
   std::optional<Server> server_;
+  CallbackPermit permit_;
   std::optional<Client> client_;
   Url url_;
   std::optional<Credentials> me_ = Credentials{::geteuid(), ::getegid()};
@@ -128,6 +131,14 @@ TEST_P(Service, DescribesTheFileSystem) {
             v3::kAccessRead | v3::kAccessModify | v3::kAccessExtend);
 }
 
+TEST_P(Service, EachCallSeesALocalChangeThatCameBeforeIt) {
+  const v3::FileHandle file = create("file");
+  for (std::uint64_t size = 1; size < 100; ++size) {
+    fs::resize_file(top_ / "file", size);
+    ASSERT_EQ(ok<v3::Getattr>(file).attributes.size, size);
+  }
+}
+
 // On `tcp` the pages of such a file are spliced, which no other test waits long enough for.
 TEST_P(Service, SendsLargeReadsOfASettledFileWholeAndOutlivesAClientThatLeaves) {
   constexpr std::uint32_t kMebibyte = 1 << 20;
@@ -164,6 +175,23 @@ TEST_P(Service, SendsLargeReadsOfASettledFileWholeAndOutlivesAClientThatLeaves) 
   ASSERT_TRUE(test::run_until(*loop_, [&] { return answered > 40; }));
   connect();
   EXPECT_EQ(ok<v3::Read>({file, 0, kMebibyte}).count, kMebibyte);
+  if (GetParam() != Transport::tcp) {
+    return;
+  }
+  // A version 4 READ must not show what a later operation of its COMPOUND writes.
+  namespace v4 = nfs::v4;
+  test_v4::Peer peer(*loop_, url_, "reader");
+  peer.join(kMebibyte);
+  peer.end_reclaims();
+  const auto read =
+      test_v4::at(peer.find((top_ / "file").relative_path())).add<v4::Read>({{}, 0, kMebibyte / 2});
+  for (const auto& script :
+       {read, test_v4::Script(read).add<v4::Write>({.data = buffer_of("later")})}) {
+    test_v4::Answer answer = peer.run(script);
+    EXPECT_EQ(answer.status(), Status::ok);
+    const Buffer got = answer.take<v4::Read>().data;
+    EXPECT_TRUE(std::ranges::equal(got.bytes(), data.bytes().first(kMebibyte / 2)));
+  }
 }
 
 TEST_P(Service, MovesDataOfAwkwardSizes) {

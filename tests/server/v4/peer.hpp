@@ -150,9 +150,9 @@ class Peer {
   }
 
   /// Gets a session, and may then reclaim.
-  void join() {
+  void join(std::uint32_t max_size = 65536) {
     const auto known = introduce();
-    const wire::ChannelAttrs limits{0, 65536, 65536, 4096, 16, 4};
+    const wire::ChannelAttrs limits{0, max_size, max_size, 4096, 16, 4};
     const auto made = send(Script().add<wire::CreateSession>({known.clientid,
                                                               known.sequenceid,
                                                               wire::kCreateSessionConnBackChan,

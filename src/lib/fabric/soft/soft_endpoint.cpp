@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "lib/fabric/arrival_batch.hpp"
 #include "lib/fabric/faults.hpp"
 #include "lib/fabric/zero_length_write.hpp"
 
@@ -211,6 +212,7 @@ void SoftEndpoint::on_readable() {
     return;
   }
   const auto received = queues_->receiver.receive();
+  const ArrivalBatch batch;
   report_completions();
   if (!received) {
     fail(received.error());

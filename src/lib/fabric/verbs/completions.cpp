@@ -6,6 +6,7 @@
 #include <bit>
 #include <cerrno>
 
+#include "lib/fabric/arrival_batch.hpp"
 #include "lib/fabric/faults.hpp"
 #include "lib/fabric/verbs/diagnosis.hpp"
 
@@ -169,6 +170,7 @@ std::size_t CompletionPoller::poll_once(CompletionQueues::Queue& queue) {
     }
     return 0;
   }
+  const ArrivalBatch batch;
   for (const ibv_wc& completion : std::span(room).first(static_cast<std::size_t>(count))) {
     deliver(completion);
   }

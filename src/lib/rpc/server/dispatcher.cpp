@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "lib/base/recycling.hpp"
+#include "lib/fabric/arrival_batch.hpp"
 #include "support/invariant.hpp"
 
 namespace rpcrdma::rpc {
@@ -105,6 +106,7 @@ void Dispatcher::dispatch(const std::shared_ptr<Caller>& caller, transport::Inco
   caller->running_weight += request->weight;
   request->bulk_room = std::move(incoming.bulk_room);
   request->credits = incoming.credits;
+  request->arrived_by = fabric::ArrivalBatch::arrived_by(now);
   // A peer chooses the numbers of other programs, and must not fill the table with them.
   if (procedure != for_others_.get()) {
     request->call_timer =

@@ -177,6 +177,7 @@ struct RequestState {
   rpc::CallTimer call_timer;
   std::size_t weight = 0;  ///< Roughly the memory that the call holds while it runs.
   std::uint32_t credits = 1;
+  TimePoint arrived_by;
   std::string problem;  ///< Why the library refused it after all, for the log.
 };
 

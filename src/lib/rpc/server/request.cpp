@@ -69,6 +69,8 @@ Request::~Request() {
 
 std::uint32_t Request::credits() const noexcept { return state_->credits; }
 
+TimePoint Request::arrived_by() const noexcept { return state_->arrived_by; }
+
 std::uint32_t Request::program() const noexcept { return state_->call.program; }
 
 std::uint32_t Request::version() const noexcept { return state_->call.version; }

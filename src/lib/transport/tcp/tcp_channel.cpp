@@ -12,6 +12,7 @@
 #include <cerrno>
 
 #include "lib/base/turn.hpp"
+#include "lib/fabric/arrival_batch.hpp"
 #include "lib/transport/channel_factories.hpp"
 #include "lib/transport/envelope.hpp"
 #include "lib/transport/tcp/call_account.hpp"
@@ -126,6 +127,7 @@ class TcpChannel final : public Channel, private fabric::StreamObserver {
       input_stall_.cancel();
       bytes_read_ += *size;
     }
+    const fabric::ArrivalBatch batch;
     const std::size_t in_place = std::min(*size, room.size());
     Records records;
     reader_.consume(in_place, std::span(staging).first(*size - in_place), records);

@@ -98,7 +98,8 @@ StatusOr<Candidate> create_by_name(Compound& call, const std::string& name,
   storage::NewFile wanted{.attributes = to_set->changes,
                           .umask = to_set->umask,
                           .if_exists = if_exists(creation.mode),
-                          .verifier = creation.createverf};
+                          .verifier = creation.createverf,
+                          .is_for_open = true};
   wanted.attributes.size.reset();
   const auto made = call.store.create(call.caller, call.current_fh.bytes(), name, wanted);
   if (!made) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "server/v4/state/callbacks.hpp"
+#include "server/vfs/identity.hpp"
 #include "support/descriptor_shares.hpp"
 
 namespace rpcrdma::server::v4 {
@@ -50,6 +51,7 @@ void StateManager::save_records(std::optional<state::ClientId> only_for) {
     return;
   }
   lock.unlock();
+  storage::resume_own_identity();
   const std::lock_guard writing(records_mutex_);
   lock.lock();
   if (tables_.saved_record_changes >= needed) {

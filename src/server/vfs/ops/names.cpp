@@ -202,6 +202,15 @@ ErrnoOr<void> flush_made(const FileStore::State& state, const VerifiedEntry& ent
   return exp.flush(*exp.files().enter(contents->file, made.inode), Durability::data_and_metadata);
 }
 
+/// This spares the next call a search by handle, and the switch of identity that it takes.
+void cache_new_file(const VerifiedEntry& entry, const Inode& made, const FileId& id) {
+  const VerifiedHandle& directory = entry.directory;
+  const auto inode = directory.as_caller([&] { return directory.inode.child(entry.name); });
+  if (inode && inode->same_file(made)) {
+    directory.exp.files().enter(id, *inode)->mark_used(true);
+  }
+}
+
 /// Guards an unlink or a rename over a name. If the file has no links afterwards, its cached
 /// descriptors are closed.
 class RemovalWatch {
@@ -304,6 +313,9 @@ ErrnoOr<Created> FileStore::create(const NfsCaller& caller, HandleView directory
       state_->compose_handle(target.exp, target.inode, entry->name, made.inode, made.is_new);
   if (!file) {
     return file.error();
+  }
+  if (wanted.is_for_open && made.is_open) {
+    cache_new_file(*entry, made.inode, state_->codec.decode(file->handle)->file);
   }
   return Created{std::move(*file), *wcc, made.is_new};
 }
