@@ -220,7 +220,7 @@ void use_restored(state::Tables& tables, const snapshot::Snapshot& stored) {
     for (const snapshot::Session& session : client.sessions) {
       const auto taken = state::acquire_slot(tables, {.arguments = {{session.id, 1}}, .now = kNow});
       if (taken.kind == state::SequenceOutcome::Kind::fresh) {
-        state::release_slot(tables, {taken.client, session.id}, std::nullopt, kNow);
+        (void)state::release_slot(*taken.slot_ref, std::nullopt, kNow);
       }
     }
     for (const snapshot::File& file : stored.files) {
@@ -272,8 +272,8 @@ Buffer sample_snapshot() {
   open_and_lock(tables, 1, "other", 0);
   open_and_lock(tables, join(tables, "two", 2), "file", 8);
   open_and_lock(tables, 2, "file", 0);
-  state::acquire_slot(tables, {.arguments = {{{1, 1}, 1}}, .now = kNow});
-  state::release_slot(tables, {1, {1, 1}}, nfs::encode(wire::Read::Results{}), kNow);
+  const auto call = state::acquire_slot(tables, {.arguments = {{{1, 1}, 1}}, .now = kNow});
+  (void)state::release_slot(call.slot_ref.value(), nfs::encode(wire::Read::Results{}), kNow);
   snapshot::Snapshot taken = snapshot::take(tables, kNow);
   taken.awaited = {{"late"}};
   return nfs::encode(taken).stream;

@@ -2,8 +2,8 @@ add_subdirectory(vfs)
 
 rpcrdma_add_test(server
   SOURCES service/access_test.cpp service/hostile_client_test.cpp v3/service_test.cpp
-          v4/refusals_test.cpp v4/sessions_test.cpp v4/snapshot_test.cpp v4/transitions_test.cpp
-          workers/worker_pool_test.cpp
+          v4/refusals_test.cpp v4/sessions_test.cpp v4/snapshot_test.cpp v4/threads_test.cpp
+          v4/transitions_test.cpp workers/worker_pool_test.cpp
   USES rpcrdma_server rpcrdma_nfs)
 
 rpcrdma_add_test(config SOURCES config/config_test.cpp USES rpcrdma_daemon)

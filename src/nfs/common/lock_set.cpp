@@ -41,10 +41,10 @@ std::optional<RangeLock> LockSet::conflict_with(const RangeLock& wanted) const {
   return std::nullopt;
 }
 
-std::vector<RangeLock> LockSet::within(const LockRange& range) const {
+std::vector<RangeLock> LockSet::within(const LockRange& range, std::size_t most) const {
   std::vector<RangeLock> found;
   for (auto held = locks_.lower_bound(range.first);
-       held != locks_.end() && held->second.range.overlaps(range); ++held) {
+       held != locks_.end() && held->second.range.overlaps(range) && found.size() < most; ++held) {
     found.push_back(held->second);
   }
   return found;

@@ -26,8 +26,8 @@ class LockSet {
   /// In order, and none overlapping.
   std::vector<RangeLock> all() const { return within({}); }
 
-  /// The locks that overlap the range, whole and in order.
-  std::vector<RangeLock> within(const LockRange& range) const;
+  /// The locks that overlap the range, whole and in order: the first `most` of them.
+  std::vector<RangeLock> within(const LockRange& range, std::size_t most = SIZE_MAX) const;
 
   /// Whether unlocking the range would cut one lock in two.
   bool would_split(const LockRange& range) const;

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <utility>
 
@@ -23,6 +24,12 @@ using nfs::RangeLock;
 using nfs::Status;
 
 class StateManager;
+namespace state {
+struct Binding;
+}
+
+/// Multiplying by this spreads consecutive numbers evenly over the high bits.
+inline constexpr std::uint64_t kOddMixer = 0x9e37'79b9'7f4a'7c15;
 
 /// The current or the saved filehandle of a COMPOUND (RFC 8881 §16.2.3.1). To change the
 /// filehandle, assign a whole new object, so that no attributes or stateid of the old file remain.
@@ -44,6 +51,7 @@ struct SlotRef {
   wire::ClientId client = 0;
   wire::SessionId session;
   std::uint32_t slot = 0;
+  std::shared_ptr<const state::Binding> binding;
 };
 
 /// One COMPOUND in progress. It moves between threads, and one at a time uses it.
@@ -93,7 +101,8 @@ enum class Effect : std::uint8_t { read_only, modifies };
 
 /// The operations that are served. Any other is refused as the protocol says.
 ///
-/// A handler takes a Compound& and the operation's arguments, and gives its results.
+/// A handler takes a Compound& and the operation's arguments, and gives its results. Many threads
+/// run it at once.
 class Operations {
  public:
   /// Decodes the arguments, runs a handler and encodes its results. If it returns nullopt, it has
@@ -166,7 +175,7 @@ class Operations {
   static Step step(Handler handler) {
     using Results = typename Wire::Results;
     return [handle = std::move(handler)](Compound& call, XdrReader& reader,
-                                         XdrWriter& writer) mutable -> std::optional<Status> {
+                                         XdrWriter& writer) -> std::optional<Status> {
       const auto fail = [&](Status status) {
         put_failure_of<Results>(writer, status);
         return status;

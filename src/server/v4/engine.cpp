@@ -147,7 +147,6 @@ WorkerPool::Share CompoundRun::share() const {
   if (call_.slot_ref) {
     // Slots belong to the session, whichever of its connections uses them. The top bit keeps its
     // key apart from those of connections.
-    constexpr std::uint64_t kOddMixer = 0x9e37'79b9'7f4a'7c15;
     const wire::SessionId& session = slot_use_.sessionid;
     share.key = (session.high * kOddMixer + session.low) | std::uint64_t{1} << 63;
   }
@@ -266,18 +265,20 @@ std::optional<Status> CompoundRun::run_handler(Thread thread) {
     call_.current_fh.attributes.reset();
     call_.saved_fh.attributes.reset();
     // LOCK and a plain OPEN must run again after a crash, since the server has lost their state.
+    // The handlers of OPEN and WRITE decide by their arguments.
+    using enum wire::Opcode;
     call_.is_non_idempotent =
-        call_.is_non_idempotent || (opcode_ != wire::Opcode::lock && opcode_ != wire::Opcode::open);
+        call_.is_non_idempotent || (opcode_ != lock && opcode_ != open && opcode_ != write);
   }
   call_.caller.has_it_open = has_file_open();
   return operation.run(call_, reader_, writer_);
 }
 
 bool CompoundRun::has_file_open() const {
-  return call_.slot_ref && service_.state_manager.change([&](const state::Tables& tables) {
-    return state::has_open(tables, call_.slot_ref->client, key_of(call_.current_fh)) ||
-           state::has_open(tables, call_.slot_ref->client, key_of(call_.saved_fh));
-  });
+  const auto is_open = [&](const CompoundFh& file) {
+    return !file.empty() && state::has_open(*call_.slot_ref->binding, key_of(file));
+  };
+  return call_.slot_ref && (is_open(call_.current_fh) || is_open(call_.saved_fh));
 }
 
 Status CompoundRun::put_failure(Status status) {

@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include "rpcrdma/recycler.hpp"
 #include "server/exports/admission.hpp"
 #include "server/v4/service.hpp"
 
@@ -33,7 +34,7 @@ void advance(CompoundRunPointer run, Thread thread);
 /// operation after another for as long as none needs to wait. Then it moves to a worker in the
 /// queue of its current filehandle's export, and moves again only if it crosses into another
 /// export. The thread that runs its last operation caches the reply in the slot, and sends it.
-class CompoundRun {
+class CompoundRun : public detail::Recycled {
  public:
   enum class Stop : std::uint8_t { answered, needs_worker, parked };
 

@@ -1,5 +1,7 @@
 #include "server/v4/operation_statistics.hpp"
 
+#include <algorithm>
+#include <functional>
 #include <vector>
 
 #include "support/latency_histogram.hpp"
@@ -22,6 +24,15 @@ int weight_of(nfs::v4::Opcode opcode) noexcept {
   return opcode == access ? 4 : (opcode == lookup ? 5 : 6);
 }
 
+void add_row(ProcedureStatus& sum, const ProcedureStatus& row) {
+  sum.calls += row.calls;
+  sum.argument_bytes += row.argument_bytes;
+  sum.result_bytes += row.result_bytes;
+  std::ranges::transform(sum.latency.counts, row.latency.counts, sum.latency.counts.begin(),
+                         std::plus());
+  sum.latency.sum += row.latency.sum;
+}
+
 }  // namespace
 
 nfs::v4::Opcode main_of(nfs::v4::Opcode earlier, nfs::v4::Opcode later) noexcept {
@@ -30,8 +41,9 @@ nfs::v4::Opcode main_of(nfs::v4::Opcode earlier, nfs::v4::Opcode later) noexcept
 
 void OperationStatistics::count_call(nfs::v4::Opcode main, std::size_t argument_bytes,
                                      std::size_t result_bytes, Duration latency) {
-  const std::lock_guard lock(mutex_);
-  ProcedureStatus& row = rows_[main];
+  Part& part = parts_.local();
+  const std::lock_guard lock(part.mutex);
+  ProcedureStatus& row = part.rows[main];
   ++row.calls;
   row.argument_bytes += argument_bytes;
   row.result_bytes += result_bytes;
@@ -44,8 +56,14 @@ void OperationStatistics::amend(ServerStatus& status) const {
     return row.program == nfs::v4::kProgram && row.version == nfs::v4::kVersion &&
            row.procedure == nfs::v4::kCompoundProcedure;
   });
-  const std::lock_guard lock(mutex_);
-  for (const auto& [opcode, counted] : rows_) {
+  Rows sums;
+  for (Part& part : parts_) {
+    const std::lock_guard lock(part.mutex);
+    for (const auto& [opcode, counted] : part.rows) {
+      add_row(sums[opcode], counted);
+    }
+  }
+  for (const auto& [opcode, counted] : sums) {
     ProcedureStatus& row = status.procedures.emplace_back(counted);
     row.program = nfs::v4::kProgram;
     row.version = nfs::v4::kVersion;

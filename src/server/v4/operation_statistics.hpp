@@ -8,6 +8,7 @@
 
 #include "nfs/v4/compound.hpp"
 #include "rpcrdma/status.hpp"
+#include "server/vfs/striped.hpp"
 
 namespace rpcrdma::server::v4 {
 
@@ -25,8 +26,14 @@ class OperationStatistics {
   void amend(ServerStatus& status) const;
 
  private:
-  mutable std::mutex mutex_;
-  std::map<nfs::v4::Opcode, ProcedureStatus> rows_;
+  using Rows = std::map<nfs::v4::Opcode, ProcedureStatus>;
+
+  struct alignas(kCacheLineSize) Part {
+    std::mutex mutex;
+    Rows rows;
+  };
+
+  storage::PerProcessor<Part> parts_;
   std::atomic<std::uint64_t> duplicates_ = 0;
 };
 

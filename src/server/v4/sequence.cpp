@@ -47,25 +47,23 @@ std::optional<CompoundRun::Stop> CompoundRun::acquire_slot(CompoundRunPointer& s
     return fail_with(Status::badxdr);
   }
   const std::size_t used_space = kReplyHeaderSize + writer_.size() + kSequenceReplySize;
-  const state::SequenceCall incoming{*arguments,
-                                     call_.request.connection(),
-                                     count_,
-                                     call_size(call_.request),
-                                     used_space + (count_ > 1 ? kFailureSize : 0),
-                                     fingerprint(rest),
-                                     began_};
-  bool is_parked = false;
-  state::SequenceOutcome outcome = service_.state_manager.change([&](state::Tables& tables) {
-    state::SequenceOutcome taken = state::acquire_slot(tables, incoming);
-    if (taken.resume_retransmission != nullptr && !*taken.resume_retransmission) {
-      is_parked = true;
-      *taken.resume_retransmission = [copy = std::move(self)]() mutable {
+  state::SequenceCall incoming{*arguments,
+                               call_.request.connection(),
+                               count_,
+                               call_size(call_.request),
+                               used_space + (count_ > 1 ? kFailureSize : 0),
+                               fingerprint(rest),
+                               began_};
+  state::SequenceOutcome outcome = service_.state_manager.acquire_slot(incoming);
+  if (outcome.kind == state::SequenceOutcome::Kind::running) {
+    incoming.park = [&self]() -> Task {
+      return [copy = std::move(self)]() mutable {
         advance(std::move(copy), Thread::other_nonblocking);
       };
-    }
-    return taken;
-  });
-  if (is_parked) {
+    };
+    outcome = service_.state_manager.acquire_slot(incoming);
+  }
+  if (outcome.kind == state::SequenceOutcome::Kind::parked) {
     return Stop::parked;  // Another thread may already be running the call.
   }
   reader_ = rest;
@@ -91,15 +89,15 @@ std::optional<CompoundRun::Stop> CompoundRun::apply_sequence(state::SequenceOutc
     return Stop::answered;
   }
   if (outcome.kind == Kind::fresh) {
-    const wire::SequenceSlot& use = incoming.arguments.slot;
-    call_.slot_ref = {outcome.client, use.sessionid, use.slotid};
-    slot_use_ = use;
+    call_.slot_ref = std::move(outcome.slot_ref);
+    const wire::ChannelAttrs& limits = call_.slot_ref->binding->table->limits;
+    slot_use_ = incoming.arguments.slot;
     fingerprint_ = incoming.fingerprint;
-    session_slots_ = outcome.limits.maxrequests;
+    session_slots_ = limits.maxrequests;
     cachethis_ = incoming.arguments.cachethis;
-    cache_limit_ = outcome.limits.maxresponsesize_cached;
-    const bool cache_binds = cachethis_ && cache_limit_ < outcome.limits.maxresponsesize;
-    reply_space_left_ = (cache_binds ? cache_limit_ : outcome.limits.maxresponsesize) - used_space;
+    cache_limit_ = limits.maxresponsesize_cached;
+    const bool cache_binds = cachethis_ && cache_limit_ < limits.maxresponsesize;
+    reply_space_left_ = (cache_binds ? cache_limit_ : limits.maxresponsesize) - used_space;
     call_.too_big = cache_binds ? Status::rep_too_big_to_cache : Status::rep_too_big;
   }
   nfs::Encoder{writer_}(opcode_, outcome.results);
@@ -118,9 +116,9 @@ void CompoundRun::release_slot(const Message& reply, Thread thread, TimePoint no
       service_.journal.record(slot_use_, fingerprint_, reply);
     }
     auto cached = caches ? std::optional(copy_for_slot(reply)) : std::nullopt;
-    service_.state_manager.change([&](state::Tables& tables) {
-      state::release_slot(tables, *slot_ref, std::move(cached), now);
-    });
+    if (const Task resume = state::release_slot(*slot_ref, std::move(cached), now)) {
+      resume();
+    }
   }
 }
 

@@ -37,7 +37,7 @@ class V4State : public testing::TestWithParam<Transport> {
   }
 
   /// Starts a new server on the same state directory, as after a crash.
-  void start(std::chrono::seconds lease = std::chrono::hours(1)) {
+  void start(std::chrono::seconds lease = std::chrono::hours(1), std::size_t loops = 1) {
     peers_.clear();
     permit_.reset();
     server_.reset();
@@ -46,7 +46,7 @@ class V4State : public testing::TestWithParam<Transport> {
         table("127.0.0.1(insecure)"),
         {.state_directory = scratch_.path() / "state", .logger = log_, .names = names_});
     service_.emplace(*std::move(store), ServiceOptions{.logger = log_, .lease_time = lease});
-    server_.emplace(*loop_);
+    server_.emplace(*loop_, ServerOptions{.threads = loops});
     permit_ = service_->serve_on(*server_);
     url_ = server_->listen({GetParam(), "127.0.0.1", 0})->url;
   }
@@ -236,6 +236,27 @@ TEST_P(V4State, ARetransmittedCallRunsOnceEvenWhileItsFirstCopyRuns) {
   EXPECT_EQ(removals->calls, 1U);
   --peer.sequence;
   EXPECT_EQ(peer.run(Script().add<wire::Putrootfh>()).status(), Status::seq_false_retry);
+}
+
+TEST_P(V4State, ACallThatComesToSixteenLoopsAtOnceRunsOnce) {
+  constexpr std::size_t kLoops = 16;
+  start(std::chrono::hours(1), kLoops);
+  Peer& first = joined("a");
+  while (peers_.size() < kLoops) {
+    ASSERT_EQ(new_peer("a").introduce().status, Status::ok);
+  }
+  for (int round = 0; round < 20; ++round) {
+    const Script create =
+        first.in_next_slot(at(root_).add<wire::Create>({.name = std::to_string(round)}), true);
+    std::vector<Peer::Pending> copies(kLoops);
+    std::ranges::transform(peers_, copies.begin(),
+                           [&](Peer& peer) { return peer.start(create.encode(2)); });
+    for (const Peer::Pending& copy : copies) {
+      const Status status = first.answer_to(copy).status();
+      EXPECT_TRUE(status == Status::ok || status == Status::delay) << "a second run gives EXIST";
+    }
+    EXPECT_EQ(first.send(create).status(), Status::ok);
+  }
 }
 
 TEST_P(V4State, AReplyIsCachedOnlyWithinTheSessionsLimit) {

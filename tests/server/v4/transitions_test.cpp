@@ -95,7 +95,9 @@ TEST_F(StateTransitions, AConnectionThatEndsLeavesJustItsOwnSessions) {
   EXPECT_EQ(destroy_session(tables_, other, 99), Status::conn_not_bound_to_session);
   EXPECT_EQ(destroy_session(tables_, one, 98), Status::ok);
   EXPECT_EQ(destroy_session(tables_, other, 100), Status::ok);
-  EXPECT_TRUE(tables_.bindings.empty());
+  for (ConnectionId connection = 1; connection <= 100; ++connection) {
+    EXPECT_TRUE(tables_.bindings->sessions_of(connection).empty());
+  }
 }
 
 TEST_F(StateTransitions, AnotherHostCannotTakeAClientsName) {
@@ -143,16 +145,95 @@ TEST_F(StateTransitions, NeitherARunningCallNorAStoppedServerCostsALease) {
   const ClientId id = session.high;
   complete_reclaim(tables_, id, now_);
   ASSERT_TRUE(lock(id, "a", *open_file(id, "a"), 0));
-  ASSERT_EQ(acquire_slot(tables_, {.arguments = {{session, 1}}, .now = now_}).kind,
-            SequenceOutcome::Kind::fresh);
+  const auto call = acquire_slot(tables_, {.arguments = {{session, 1}}, .now = now_});
   pass(200s);
-  release_slot(tables_, {id, session, 0}, {}, now_);
+  drop_session(tables_, session);
+  pass(200s);
+  EXPECT_FALSE(release_slot(call.slot_ref.value(), {}, now_));
   now_ += 200s;
   discount_pause(tables_, 200s, now_);
   pass(90s);
   EXPECT_TRUE(find_client(tables_, id));
   pass(1s);
   EXPECT_FALSE(find_client(tables_, id));
+}
+
+TEST_F(StateTransitions, ACourtesyClientsNextCallGoesThroughTheTablesAndRenewsItsRecord) {
+  const SessionId session = join("a").sessionid;
+  complete_reclaim(tables_, session.high, now_);
+  ASSERT_TRUE(open_file(session.high, "a"));
+  const auto call = [&](std::uint32_t seqid) {
+    return SequenceCall{.arguments = {{session, seqid}}, .now = now_};
+  };
+  (void)release_slot(acquire_slot(tables_, call(1)).slot_ref.value(), {}, now_);
+  pass(60s);
+  (void)release_slot(tables_.bindings->acquire_slot(call(2)).value().slot_ref.value(), {}, now_);
+  pass(90s);
+  EXPECT_TRUE(tables_.records.contains("a"));
+  pass(1s);
+  EXPECT_FALSE(tables_.records.contains("a"));
+  EXPECT_FALSE(tables_.bindings->acquire_slot(call(3)));
+  EXPECT_EQ(acquire_slot(tables_, call(3)).kind, SequenceOutcome::Kind::fresh);
+  EXPECT_TRUE(tables_.records.contains("a"));
+}
+
+TEST_F(StateTransitions, TheLeaseTimerLooksAtAClientOnlyTwiceInALease) {
+  constexpr std::size_t kClients = 200;
+  for (std::size_t count = 0; count < kClients; ++count) {
+    ready(std::to_string(count));
+  }
+  EXPECT_EQ(expire_state(tables_, now_), kClients);
+  std::size_t looks = 0;
+  for (int second = 0; second < 180; ++second) {
+    now_ += 1s;
+    for (auto& [id, client] : tables_.clients) {
+      renew_lease(tables_, client, now_);
+    }
+    looks += expire_state(tables_, now_);
+  }
+  EXPECT_LE(looks, 4 * kClients);
+}
+
+TEST_F(StateTransitions, ALockIsComparedOnlyWithItsNeighboursHoweverManyOwnersThereAre) {
+  const ClientId id = ready("a");
+  const Stateid opened = *open_file(id, "a");
+  for (std::uint64_t owner = 0; owner < 2000; ++owner) {
+    ASSERT_TRUE(lock(id, "a", opened, 100 * owner, 1 + owner % 99, std::to_string(owner)));
+  }
+  std::size_t compared = 0;
+  tables_.files.at("a").ranges.search({{100'000, 100'000}}, [&](const auto&, const auto&) {
+    ++compared;
+    return false;
+  });
+  EXPECT_LE(compared, 2U);
+  const StateReport told = report(tables_, now_);
+  EXPECT_EQ(told.lock_count, 2000U);
+  EXPECT_EQ(told.locks.size(), StateReport::kMaxListed);
+}
+
+TEST_F(StateTransitions, TheIndexOfAFilesLocksAgreesWithEachOwnersOwn) {
+  const ClientId id = ready("a");
+  const Stateid opened = *open_file(id, "a");
+  const File& file = tables_.files.at("a");
+  std::mt19937 random(1);
+  for (int step = 0; step < 5000; ++step) {
+    const StateOwner owner{id, std::to_string(random() % 5)};
+    const std::uint64_t first = random() % 200;
+    const std::uint64_t length = random() % 50 == 0 ? wire::kToTheEnd : 1 + random() % 20;
+    const auto type = random() % 3 == 0 ? wire::LockType::write : wire::LockType::read;
+    const auto request =
+        *begin_lock(tables_, id, "a", {type, false, first, length, true, opened, owner});
+    const bool conflicts = std::ranges::any_of(file.locks, [&](const auto& other) {
+      return other.first != owner && other.second->ranges.conflict_with(request.wanted);
+    });
+    ASSERT_EQ(find_conflict(tables_, "a", owner, request.wanted).has_value(), conflicts) << step;
+    if (!conflicts) {
+      const Stateid held = *grant_lock(tables_, request);
+      ASSERT_TRUE(
+          unlock(tables_, id, "a", {.stateid = held, .offset = random() % 220, .length = 40}));
+    }
+    ASSERT_EQ(file.ranges.size(), tables_.ranges);
+  }
 }
 
 TEST_F(StateTransitions, ARecordFollowsWhatItsClientHolds) {
@@ -369,7 +450,7 @@ TEST_F(StateTransitions, NothingIsLeftOfAnyMixOfOpensAndLocks) {
   EXPECT_TRUE(tables_.files.empty() && tables_.sessions.empty() && tables_.hosts.empty());
   EXPECT_EQ(tables_.slots, 0U);
   EXPECT_EQ(tables_.bytes, 0U);
-  EXPECT_EQ(tables_.lock_owners, 0U);
+  EXPECT_EQ(tables_.lock_owners + tables_.opens + tables_.ranges + tables_.due.size(), 0U);
 }
 
 }  // namespace

@@ -57,6 +57,8 @@ wire::Write::Results op_write(Compound& call, const wire::Write::Arguments& argu
   if (status != Status::ok) {
     return {.status = status};
   }
+  // After a crash the write verifier has changed, so the client repeats an UNSTABLE write anyway.
+  call.is_non_idempotent = call.is_non_idempotent || arguments.stable != wire::StableHow::unstable;
   const Buffer data = arguments.data.slice(0, kMaxTransfer);
   const auto written = call.store.write(call.caller, call.current_fh.bytes(), arguments.offset,
                                         data.bytes(), durability_of(arguments.stable));

@@ -104,10 +104,7 @@ wire::Lock::Results op_lock(Compound& call, wire::Lock::Arguments arguments) {
 /// LOCKT reveals that a file is in use and names a lock-owner, so it is only for callers who could
 /// open the file.
 bool may_test_locks(Compound& call) {
-  const bool is_open = call.state_manager.change([&](const state::Tables& tables) {
-    return state::has_open(tables, call.slot_ref->client, key_of(call.current_fh));
-  });
-  if (is_open) {
+  if (state::has_open(*call.slot_ref->binding, key_of(call.current_fh))) {
     return true;
   }
   const auto may = call.store.permissions(call.caller, call.current_fh.bytes());

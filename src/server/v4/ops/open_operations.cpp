@@ -268,10 +268,8 @@ Status open_failure(storage::Errno why) {
 
 Status check_stateid(Compound& call, const CompoundFh& file, const wire::Stateid& stateid,
                      storage::Access access) {
-  const auto opened = call.state_manager.change([&](state::Tables& tables) {
-    return state::check_io_stateid(tables, call.slot_ref->client, key_of(file),
-                                   resolve_stateid(file, stateid), access, call.caller);
-  });
+  const auto opened = call.state_manager.check_io(
+      *call.slot_ref, key_of(file), resolve_stateid(file, stateid), access, call.caller);
   call.caller.open = opened ? *opened : storage::Access::none;
   return opened ? Status::ok : opened.error();
 }

@@ -113,10 +113,18 @@ LogRecord expiry_record(const Client& client, Duration silence, bool is_dropped)
 /// A client with locks or deny modes is dropped as soon as its lease expires, because a local
 /// program may be waiting unseen. Any other becomes a courtesy client and keeps its sessions, so
 /// that a retransmission after a long outage still gets its cached reply.
-void check_lease(Tables& tables, Client& client, TimePoint now) {
-  const Duration silence = now - client.renewed;
-  if (silence <= tables.lease_time || client.running > 0) {
-    return;
+/// Returns when to check again, unless it has dropped the client.
+std::optional<TimePoint> check_lease(Tables& tables, Client& client, TimePoint now) {
+  // Calls renew the lease without the tables' lock, so its time is final only once they are held
+  // back. A running call keeps the lease alive.
+  if (!client.lease_expired && now - client.shared->renewed() > tables.lease_time &&
+      hold_back_calls(tables, client)) {
+    client.shared->renew(now);
+  }
+  const TimePoint renewed = client.shared->renewed();
+  const Duration silence = now - renewed;
+  if (silence <= tables.lease_time) {
+    return renewed + tables.lease_time + Duration(1);
   }
   const bool is_in_the_way = client.ranges > 0 || client.deny_opens > 0;
   if (client.confirmed && !std::exchange(client.lease_expired, true)) {
@@ -125,13 +133,14 @@ void check_lease(Tables& tables, Client& client, TimePoint now) {
   }
   if (!client.confirmed || is_in_the_way || silence > tables.lease_time + tables.limits.courtesy) {
     drop_client(tables, client);
+    return std::nullopt;
   }
+  return renewed + tables.lease_time + tables.limits.courtesy + Duration(1);
 }
 
 }  // namespace
 
 void begin_grace(Tables& tables, Records found, TimePoint now) {
-  tables.next_review = now + tables.lease_time;
   if (found.empty()) {
     return;
   }
@@ -215,35 +224,45 @@ void forget_record(Tables& tables, const std::string& owner) {
 }
 
 void renew_lease(Tables& tables, Client& client, TimePoint now) {
-  client.renewed = std::max(client.renewed, now);
+  client.shared->renew(now);
   if (std::exchange(client.lease_expired, false) && client.reclaim_complete) {
     record_holdings(tables, client, present_holdings(client));
   }
 }
 
-void expire_state(Tables& tables, TimePoint now) {
+void set_due(Tables& tables, Client& client, TimePoint due) {
+  tables.due.erase({std::exchange(client.due, due), client.id});
+  tables.due.emplace(due, client.id);
+}
+
+std::size_t expire_state(Tables& tables, TimePoint now) {
   if (std::exchange(tables.is_reclaiming, false)) {
     extend_grace(tables, now);
   }
   if (tables.grace_began && (now >= tables.grace_ends || !in_grace(tables))) {
     end_grace(tables, now);
   }
-  const bool period_is_over = now >= tables.next_review;
-  if (period_is_over) {
-    tables.next_review = now + tables.lease_time;
-  }
-  for (auto next = tables.clients.begin(); next != tables.clients.end();) {
-    Client& client = (next++)->second;
+  std::size_t count = 0;
+  for (; !tables.due.empty() && tables.due.begin()->first <= now; ++count) {
+    Client& client = tables.clients.at(tables.due.begin()->second);
+    const bool period_is_over = now >= client.next_review;
+    if (period_is_over) {
+      client.next_review = now + tables.lease_time;
+    }
     review_record(tables, client, period_is_over);
-    check_lease(tables, client, now);
+    // A review is never more than a lease away, so a courtesy client that returns is seen in time.
+    if (const auto next_check = check_lease(tables, client, now)) {
+      set_due(tables, client, std::min(*next_check, client.next_review));
+    }
   }
   poll_waiters(tables);
+  return count;
 }
 
 void discount_pause(Tables& tables, Duration pause, TimePoint now) {
   tables.grace_ends += pause;
   for (auto& [id, client] : tables.clients) {
-    client.renewed = std::min(client.renewed + pause, now);
+    client.shared->renew(std::min(client.shared->renewed() + pause, now));
   }
 }
 

@@ -19,15 +19,17 @@ SlotJournal::SlotJournal(const std::filesystem::path& state_directory,
     : file_(state_directory, std::move(logger), storage::this_boot(), kSlotsLayout) {
   const storage::DrcFile::Earlier found = file_.open();
   const std::vector<std::span<const std::byte>> records = found.records();
+  earlier_blocks_ = records.size();
   const std::uint64_t now = seconds_since_boot();
   const auto max_age = static_cast<std::uint64_t>(std::chrono::seconds(kMaxAge).count());
   for (std::size_t number = records.size(); number-- > 0;) {
     XdrReader reader(records[number]);
     std::optional<Entry> entry = nfs::decode<Entry>(reader);
     const Key key = entry ? Key(entry->session, entry->slot) : Key();
-    if (entry && now - entry->seconds <= max_age && !by_key_.contains(key) &&
+    if (entry && now - entry->seconds <= max_age && !earlier_.contains(key) &&
         storage::as_text(records[number]).starts_with(bytes_of(*entry))) {
-      by_key_[key] = blocks_.insert(blocks_.end(), {key, number});
+      Stripe& stripe = stripe_of(key);
+      stripe.by_key[key] = stripe.blocks.insert(stripe.blocks.end(), {key, number});
       earlier_[key] = std::move(*entry);
     } else {
       free_blocks_.push_back(number);
@@ -41,19 +43,34 @@ std::string SlotJournal::bytes_of(const Entry& entry) {
   return bytes;
 }
 
-std::size_t SlotJournal::block_for(const Key& key) {
-  const std::lock_guard lock(mutex_);
-  const auto [known, is_new] = by_key_.try_emplace(key);
-  if (is_new && !free_blocks_.empty()) {
-    known->second = blocks_.insert(blocks_.end(), {key, free_blocks_.back()});
-    free_blocks_.pop_back();
-  } else if (is_new && blocks_.size() < kSlotsLayout.max_slots) {
-    known->second = blocks_.insert(blocks_.end(), {key, blocks_.size()});
-  } else if (is_new) {
-    known->second = blocks_.begin();
-    by_key_.erase(std::exchange(blocks_.front().key, key));
+SlotJournal::Stripe& SlotJournal::stripe_of(const Key& key) {
+  return stripes_.of(key.first.low + key.second);  // Session ids are random.
+}
+
+std::optional<std::size_t> SlotJournal::take_unused_block() {
+  const std::size_t turn = blocks_taken_++;
+  if (turn < free_blocks_.size()) {
+    return free_blocks_[free_blocks_.size() - 1 - turn];
   }
-  blocks_.splice(blocks_.end(), blocks_, known->second);
+  const std::size_t number = earlier_blocks_ + turn - free_blocks_.size();
+  return number < kSlotsLayout.max_slots ? std::optional(number) : std::nullopt;
+}
+
+std::optional<std::size_t> SlotJournal::block_for(const Key& key) {
+  auto& [mutex, blocks, by_key] = stripe_of(key);
+  const std::lock_guard lock(mutex);
+  auto known = by_key.find(key);
+  if (known == by_key.end()) {
+    if (const auto unused = take_unused_block()) {
+      blocks.push_front({key, *unused});
+    } else if (!blocks.empty()) {
+      by_key.erase(std::exchange(blocks.front().key, key));
+    } else {
+      return std::nullopt;
+    }
+    known = by_key.emplace(key, blocks.begin()).first;
+  }
+  blocks.splice(blocks.end(), blocks, known->second);
   return known->second->number;
 }
 
@@ -65,8 +82,11 @@ void SlotJournal::record(const nfs::v4::SequenceSlot& use, std::uint64_t fingerp
   const std::string bytes =
       bytes_of({use.sessionid, use.slotid, use.sequenceid, fingerprint, seconds_since_boot(),
                 std::string(storage::as_text(reply.stream.bytes()))});
-  if (bytes.size() <= kSlotsLayout.block_size) {
-    file_.write(block_for({use.sessionid, use.slotid}), std::as_bytes(std::span(bytes)));
+  if (bytes.size() > kSlotsLayout.block_size) {
+    return;
+  }
+  if (const auto block = block_for({use.sessionid, use.slotid})) {
+    file_.write(*block, std::as_bytes(std::span(bytes)));
   }
 }
 

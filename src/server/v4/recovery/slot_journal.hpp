@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <filesystem>
 #include <list>
 #include <map>
@@ -11,6 +12,7 @@
 #include "nfs/v4/operations.hpp"
 #include "rpcrdma/message.hpp"
 #include "server/restart/drc_file.hpp"
+#include "server/vfs/striped.hpp"
 
 namespace rpcrdma::server::v4 {
 
@@ -55,16 +57,27 @@ class SlotJournal {
     std::size_t number = 0;
   };
 
+  /// The blocks of some of the slots, so that threads seldom wait for each other.
+  struct alignas(kCacheLineSize) Stripe {
+    std::mutex mutex;
+    std::list<Block> blocks;  ///< The least recently written first.
+    std::map<Key, std::list<Block>::iterator> by_key;
+  };
+
   static std::string bytes_of(const Entry& entry);
-  std::size_t block_for(const Key& key);
+  Stripe& stripe_of(const Key& key);
+  std::optional<std::size_t> take_unused_block();
+  std::optional<std::size_t> block_for(const Key& key);
 
   storage::DrcFile file_;
-  std::map<Key, Entry> earlier_;  ///< From the previous server. Constant after the start.
 
-  std::mutex mutex_;
-  std::list<Block> blocks_;  ///< The least recently written first.
-  std::map<Key, std::list<Block>::iterator> by_key_;
+  // What the previous server left. Constant after the start.
+  std::map<Key, Entry> earlier_;
   std::vector<std::size_t> free_blocks_;
+  std::size_t earlier_blocks_ = 0;
+
+  std::atomic<std::size_t> blocks_taken_ = 0;
+  storage::Striped<Stripe> stripes_;
 };
 
 }  // namespace rpcrdma::server::v4

@@ -38,25 +38,25 @@ bool restore_session(state::Tables& tables, state::Client& client, const Session
       kept.fore.maxrequests > tables.limits.slots) {
     return false;
   }
-  state::Session& session =
+  const state::Session& session =
       state::add_session(tables, kept.id,
                          {.client = client.id,
                           .minor_version = kept.minor_version,
-                          .fore = kept.fore,
                           .back = {.wanted = kept.wants_callbacks,
                                    .program = kept.callback_program,
                                    .has_flavor = kept.has_callback_flavor,
                                    .credentials = from_snapshot(kept.callback_user),
-                                   .seqid = kept.callback_seqid}});
+                                   .seqid = kept.callback_seqid}},
+                         kept.fore);
   for (const Slot& slot : kept.slots) {
-    if (slot.number >= session.slots.size()) {
+    if (slot.number >= kept.fore.maxrequests) {
       return false;
     }
-    session.slots[slot.number] = {
-        .phase = state::Slot::Phase::answered,
-        .seqid = slot.seqid,
-        .fingerprint = slot.fingerprint,
-        .reply = slot.reply ? std::optional(from_snapshot(*slot.reply)) : std::nullopt};
+    state::Slot& restored = session.fore->slots[slot.number];
+    restored.phase = state::Slot::Phase::answered;
+    restored.seqid = slot.seqid;
+    restored.fingerprint = slot.fingerprint;
+    restored.reply = slot.reply ? std::optional(from_snapshot(*slot.reply)) : std::nullopt;
   }
   return true;
 }
@@ -142,10 +142,9 @@ bool restore_client(state::Tables& tables, const Client& kept, const std::vector
        .confirmed = kept.confirmed,
        .reclaim_complete = kept.reclaim_complete,
        .lease_expired = kept.lease_expired,
-       .renewed = now - (kept.lease_expired ? silence
-                                            : std::min(silence, Duration(tables.lease_time) / 2)),
        .create_session_seqid = kept.create_session_seqid,
-       .create_session_reply = kept.create_session_reply});
+       .create_session_reply = kept.create_session_reply},
+      now - (kept.lease_expired ? silence : std::min(silence, Duration(tables.lease_time) / 2)));
   for (const auto& notification : kept.notifications) {
     if (notification.lock_owner.clientid == client.id) {
       state::queue_notify_lock(tables, client, notification);
@@ -197,8 +196,10 @@ Result<void> restore(state::Tables& tables, const Snapshot& snapshot, TimePoint 
   if (tables.lease_time.count() < snapshot.lease_seconds) {
     return Error{ErrorCode::system, ESTALE, "is of clients that count on a longer lease"};
   }
-  state::Tables next{
-      .limits = tables.limits, .lease_time = tables.lease_time, .last_state = snapshot.last_state};
+  state::Tables next{.limits = tables.limits,
+                     .lease_time = tables.lease_time,
+                     .bindings = tables.bindings,
+                     .last_state = snapshot.last_state};
   restore_grace(next, snapshot, tables.records, now);
   for (const Client& client : snapshot.clients) {
     if (!restore_client(next, client, snapshot.files, now)) {

@@ -35,14 +35,15 @@ CachedReply to_snapshot(const Message& reply) {
 Session to_snapshot(wire::SessionId id, const state::Session& session) {
   Session kept{.id = id,
                .minor_version = session.minor_version,
-               .fore = session.fore,
+               .fore = session.fore->limits,
                .wants_callbacks = session.back.wanted,
                .callback_program = session.back.program,
                .has_callback_flavor = session.back.has_flavor,
                .callback_user = to_snapshot(session.back.credentials),
                .callback_seqid = session.back.seqid};
-  for (std::uint32_t number = 0; number < session.slots.size(); ++number) {
-    if (const state::Slot& slot = session.slots[number]; slot.phase != state::Slot::Phase::unused) {
+  for (std::uint32_t number = 0; number < session.fore->slots.size(); ++number) {
+    state::Slot& slot = session.fore->slots[number];
+    if (const std::lock_guard lock(slot.mutex); slot.phase != state::Slot::Phase::unused) {
       kept.slots.push_back({number, slot.seqid, slot.fingerprint,
                             slot.reply ? std::optional(to_snapshot(*slot.reply)) : std::nullopt});
     }
@@ -85,7 +86,7 @@ Client to_snapshot(const state::Tables& tables, const state::Client& client,
               .confirmed = client.confirmed,
               .reclaim_complete = client.reclaim_complete,
               .lease_expired = client.lease_expired,
-              .silent_seconds = whole_seconds(now - client.renewed),
+              .silent_seconds = whole_seconds(now - client.shared->renewed()),
               .recent_holdings = client.recent_holdings,
               .create_session_seqid = client.create_session_seqid,
               .create_session_reply = client.create_session_reply,

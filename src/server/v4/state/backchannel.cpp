@@ -68,6 +68,7 @@ void end_callback(Tables& tables, const Callback& callback, CallbackOutcome outc
       // The next SEQUENCE tells the client, which then binds a connection again.
       if (session.connections.contains(callback.connection)) {
         session.connections[callback.connection] = false;
+        update_status_flags(tables, *client);
       }
     } else if (outcome != CallbackOutcome::refused) {
       ++session.back.seqid;

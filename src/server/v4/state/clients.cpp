@@ -59,7 +59,7 @@ bool make_room_for_client(Tables& tables, const Address& host) {
   for (auto& [id, client] : tables.clients) {
     if ((client.lease_expired || !client.confirmed) &&
         (!host_is_full || client.peer.with_port(0) == host) &&
-        (oldest == nullptr || client.renewed < oldest->renewed)) {
+        (oldest == nullptr || client.shared->renewed() < oldest->shared->renewed())) {
       oldest = &client;
     }
   }
@@ -77,16 +77,21 @@ Client* find_client(Tables& tables, ClientId id) {
   return found == tables.clients.end() ? nullptr : &found->second;
 }
 
-Client& add_client(Tables& tables, Client client) {
-  const ClientId id = client.id;
+Client& add_client(Tables& tables, Client added, TimePoint renewed) {
+  const ClientId id = added.id;
+  Client& client = tables.clients[id] = std::move(added);
   client.serial = ++tables.last_serial;
   (client.confirmed ? tables.confirmed : tables.unconfirmed)[client.owner] = id;
   client.host = &tables.hosts[client.peer.with_port(0)];
   ++client.host->clients;
-  return tables.clients[id] = std::move(client);
+  client.shared = std::make_shared<SharedClient>(client, renewed);
+  client.next_review = renewed + tables.lease_time;
+  set_due(tables, client, TimePoint::min());
+  return client;
 }
 
 void drop_client(Tables& tables, Client& client) {
+  client.shared->detach();
   while (!client.sessions.empty()) {
     drop_session(tables, client.sessions.back());
   }
@@ -103,6 +108,7 @@ void drop_client(Tables& tables, Client& client) {
   if (--client.host->clients == 0) {
     tables.hosts.erase(client.peer.with_port(0));
   }
+  tables.due.erase({client.due, client.id});
   tables.clients.erase(ClientId{client.id});
 }
 
@@ -165,12 +171,13 @@ wire::ExchangeId::Results exchange_id(Tables& tables, const SessionCaller& origi
   if (tables.clients.contains(fresh) || !make_room_for_client(tables, origin.peer.with_port(0))) {
     return {.status = Status::delay};
   }
-  return exchange_results(add_client(tables, {.id = fresh,
-                                              .owner = arguments.co_ownerid,
-                                              .co_verifier = arguments.co_verifier,
-                                              .principal = origin.principal,
-                                              .peer = origin.peer,
-                                              .renewed = origin.now}));
+  return exchange_results(add_client(tables,
+                                     {.id = fresh,
+                                      .owner = arguments.co_ownerid,
+                                      .co_verifier = arguments.co_verifier,
+                                      .principal = origin.principal,
+                                      .peer = origin.peer},
+                                     origin.now));
 }
 
 Status destroy_client(Tables& tables, ClientId id) {

@@ -7,14 +7,32 @@
 namespace rpcrdma::server::v4::state {
 namespace {
 
-/// Makes a change to an owner's ranges, and keeps the sums right.
+/// Makes a change to an owner's locks within `range`, and keeps the index and the sums right.
 template <typename Change>
-void change_ranges(Tables& tables, Client& client, OwnerLocks& locks, Change change) {
+void change_ranges(Tables& tables, Client& client, OwnerLocks& locks, const LockRange& range,
+                   Change change) {
+  // A lock that only touches the range may be merged into it.
+  const LockRange affected{range.first - (range.first > 0 ? 1 : 0),
+                           range.last + (range.last < LockRange::kLastByte ? 1 : 0)};
+  LockIndex& index = tables.files.at(locks.file).ranges;
+  for (const RangeLock& held : locks.ranges.within(affected)) {
+    index.erase(held, locks);
+  }
+  tables.ranges -= locks.ranges.size();
   client.ranges -= locks.ranges.size();
   refund(tables, client, locks.ranges.size() * kSmallCost);
   change(locks.ranges);
+  tables.ranges += locks.ranges.size();
   client.ranges += locks.ranges.size();
   charge(tables, client, locks.ranges.size() * kSmallCost);
+  for (const RangeLock& held : locks.ranges.within(affected)) {
+    index.insert(held, locks);
+  }
+}
+
+void advance_seqid(Client& client, OwnerLocks& locks) {
+  const std::lock_guard changing(*client.shared);
+  locks.seqid = next_seqid(locks.seqid);
 }
 
 /// The most comparisons that one release may spend on finding out whom to wake.
@@ -49,11 +67,7 @@ void wake_waiters(Tables& tables, const FileKey& key, const LockRange& freed) {
   if (file.waiters.empty()) {
     return;
   }
-  std::size_t steps_per_waiter = 0;
-  for (const auto& [owner, locks] : file.locks) {
-    steps_per_waiter += 1 + locks->ranges.size();
-  }
-  const bool compares = steps_per_waiter * file.waiters.size() <= kMaxStepsToWake;
+  const bool compares = file.ranges.size() * file.waiters.size() <= kMaxStepsToWake;
   const auto may_be_free = [&](const StateOwner& owner, const LockWaiter& waiter) {
     return waiter.wanted.range.overlaps(freed) &&
            !(compares && find_conflict(tables, key, owner, waiter.wanted));
@@ -67,7 +81,7 @@ void release_range(Tables& tables, Client& client, OwnerLocks& locks, const Lock
   if (!locks.ranges.conflict_with({range, LockKind::exclusive})) {
     return;
   }
-  change_ranges(tables, client, locks, [&](LockSet& ranges) { ranges.remove(range); });
+  change_ranges(tables, client, locks, range, [&](LockSet& ranges) { ranges.remove(range); });
   const File& file = tables.files.at(locks.file);
   tables.deferred.releases.push_back({file.queue_id, locks.file, file.mirror, range});
   wake_waiters(tables, locks.file, range);
@@ -154,15 +168,17 @@ std::optional<wire::LockDenied> find_conflict(const Tables& tables, std::string_
   if (found == tables.files.end()) {
     return std::nullopt;
   }
-  for (const auto& [other, locks] : found->second.locks) {
-    if (const auto held = locks->ranges.conflict_with(wanted); held && other != owner) {
+  std::optional<wire::LockDenied> conflict;
+  found->second.ranges.search(wanted, [&](const RangeLock& held, const OwnerLocks& other) {
+    const bool is_same_client = other.client == owner.clientid;
+    if (held.conflicts_with(wanted) && !(is_same_client && other.owner == owner.name)) {
       // Another client's id is withheld: whoever knows it can create a session and take over that
       // client's state.
-      return conflict_of(*held,
-                         {other.clientid == owner.clientid ? other.clientid : 0, other.name});
+      conflict = conflict_of(held, {is_same_client ? other.client : 0, other.owner});
     }
-  }
-  return std::nullopt;
+    return conflict.has_value();
+  });
+  return conflict;
 }
 
 StatusOr<LockRequest> begin_lock(Tables& tables, ClientId id, std::string_view file,
@@ -228,8 +244,11 @@ void wait_for_local_lock(Tables& tables, const LockRequest& request) {
 }
 
 OwnerLocks& add_locks(Tables& tables, Client& client, StateNumber number, OwnerLocks added) {
+  LockSet ranges = std::exchange(added.ranges, {});
+  const std::lock_guard changing(*client.shared);
   OwnerLocks& locks = client.locks[number] = std::move(added);
   locks.number = number;
+  locks.client = client.id;
   for (const StateNumber open : locks.opens) {
     client.opens.at(open).locks.insert(number);
   }
@@ -240,9 +259,8 @@ OwnerLocks& add_locks(Tables& tables, Client& client, StateNumber number, OwnerL
   }
   ++tables.lock_owners;
   ++client.host->lock_owners;
-  client.ranges += locks.ranges.size();
-  charge(tables, client,
-         cost_of(locks.owner) + (locks.opens.size() + locks.ranges.size()) * kSmallCost);
+  charge(tables, client, cost_of(locks.owner) + locks.opens.size() * kSmallCost);
+  change_ranges(tables, client, locks, {}, [&](LockSet& held) { held = std::move(ranges); });
   return locks;
 }
 
@@ -257,12 +275,15 @@ StatusOr<Stateid> grant_lock(Tables& tables, const LockRequest& request) {
     add_locks(tables, client, ++tables.last_state, {request.file, request.owner.name});
   }
   OwnerLocks& locks = *file.locks.at(request.owner);
-  if (locks.opens.insert(request.open).second) {
+  if (!locks.opens.contains(request.open)) {
+    const std::lock_guard changing(*client.shared);
+    locks.opens.insert(request.open);
     client.opens.at(request.open).locks.insert(locks.number);
     charge(tables, client, kSmallCost);
   }
-  change_ranges(tables, client, locks, [&](LockSet& ranges) { ranges.add(request.wanted); });
-  locks.seqid = next_seqid(locks.seqid);
+  change_ranges(tables, client, locks, request.wanted.range,
+                [&](LockSet& ranges) { ranges.add(request.wanted); });
+  advance_seqid(client, locks);
   if (file.waiters.erase(request.owner) > 0) {
     refund_wait(tables, request.owner);
   }
@@ -289,24 +310,24 @@ StatusOr<Stateid> unlock(Tables& tables, ClientId id, std::string_view file,
     return Status::nospc;
   }
   release_range(tables, *found_state->client, locks, *range);
-  locks.seqid = next_seqid(locks.seqid);
+  advance_seqid(*found_state->client, locks);
   return stateid_of(*found_state->client, found_state->number, locks.seqid);
 }
 
 std::optional<LockSet> mirrored_locks(const Tables& tables, const Release& release) {
   const auto found = tables.files.find(release.file);
-  if (found == tables.files.end() || found->second.mirror != release.mirror) {
+  if (found == tables.files.end() || found->second.mirror != release.mirror ||
+      found->second.ranges.empty()) {
     return std::nullopt;
   }
-  std::optional<LockSet> all;
-  for (const auto& [owner, locks] : found->second.locks) {
-    if (!locks->ranges.empty() && !all) {
-      all.emplace();
+  LockSet all;
+  const LockRange& range = release.range;
+  found->second.ranges.search({range}, [&](const RangeLock& held, const OwnerLocks& /*any*/) {
+    if (held.range.overlaps(range)) {
+      all.add(held);
     }
-    for (const RangeLock& held : locks->ranges.within(release.range)) {
-      all->add(held);
-    }
-  }
+    return held.range.first <= range.first && held.range.last >= range.last;
+  });
   return all;
 }
 
@@ -319,19 +340,29 @@ void release_all_unheld(Tables& tables) {
 }
 
 void revoke_locks(Tables& tables, Client& client, OwnerLocks& locks) {
-  if (!std::exchange(locks.revoked, true)) {
-    withdraw_locks(tables, client, locks);
-    ++client.revoked;
-    unrecord_locks(tables, client);
+  if (locks.revoked) {
+    return;
   }
+  // The flag comes first: a client whose I/O is refused looks for the reason in its next SEQUENCE.
+  ++client.revoked;
+  update_status_flags(tables, client);
+  {
+    const std::lock_guard changing(*client.shared);
+    locks.revoked = true;
+  }
+  withdraw_locks(tables, client, locks);
+  unrecord_locks(tables, client);
 }
 
 void drop_locks(Tables& tables, Client& client, StateNumber number) {
   OwnerLocks& locks = client.locks.at(number);
   if (!locks.revoked) {
     withdraw_locks(tables, client, locks);
-  } else if (--client.revoked == 0 && client.ranges > 0) {
-    record_holdings(tables, client, kOpens | kLocks);
+  } else if (--client.revoked == 0) {
+    update_status_flags(tables, client);
+    if (client.ranges > 0) {
+      record_holdings(tables, client, kOpens | kLocks);
+    }
   }
   for (const StateNumber open : locks.opens) {
     client.opens.at(open).locks.erase(number);
@@ -339,6 +370,7 @@ void drop_locks(Tables& tables, Client& client, StateNumber number) {
   refund(tables, client, cost_of(locks.owner) + locks.opens.size() * kSmallCost);
   --tables.lock_owners;
   --client.host->lock_owners;
+  const std::lock_guard changing(*client.shared);
   client.locks.erase(number);
 }
 

@@ -12,10 +12,16 @@ void recount(File::Shares& shares, std::uint32_t before, std::uint32_t after) {
   shares.write = shares.write + after / wire::kShareWrite - before / wire::kShareWrite;
 }
 
-void set_shares(Client& client, File& file, Open& open, std::uint32_t access, std::uint32_t deny) {
+/// Needs the lock on the client's stateids.
+void set_shares(Tables& tables, Client& client, File& file, Open& open, std::uint32_t access,
+                std::uint32_t deny) {
   recount(file.access, open.access, access);
   recount(file.deny, open.deny, deny);
   client.deny_opens = client.deny_opens + (deny != 0 ? 1 : 0) - (open.deny != 0 ? 1 : 0);
+  tables.deny_opens = tables.deny_opens + (deny != 0 ? 1 : 0) - (open.deny != 0 ? 1 : 0);
+  if (open.deny != 0 && client.deny_opens == 0) {
+    set_due(tables, client, TimePoint::min());  // So that deny modes leave its record.
+  }
   open.access = access;
   open.deny = deny;
 }
@@ -59,13 +65,14 @@ StatusOr<FoundStateid> find_open(Tables& tables, ClientId id, std::string_view f
 
 }  // namespace
 
-bool has_open(const Tables& tables, ClientId id, std::string_view file) {
-  const auto found = tables.files.find(file);
-  if (found == tables.files.end()) {
-    return false;
-  }
-  const auto first = found->second.opens.lower_bound({id, ""});
-  return first != found->second.opens.end() && first->first.clientid == id;
+bool has_open(const Binding& binding, std::string_view file) {
+  return binding.table->client->read(binding.part, [&](const Client* client) {
+    if (client == nullptr) {
+      return false;
+    }
+    const auto first = client->open_files.lower_bound({file, 0});
+    return first != client->open_files.end() && first->first == file;
+  });
 }
 
 Status may_open(Tables& tables, const OpenRequest& request) {
@@ -92,10 +99,13 @@ Status may_open(Tables& tables, const OpenRequest& request) {
 Open& add_open(Tables& tables, Client& client, StateNumber number, Open added) {
   const std::uint32_t access = std::exchange(added.access, 0);
   const std::uint32_t deny = std::exchange(added.deny, 0);
+  const std::lock_guard changing(*client.shared);
   Open& open = client.opens[number] = std::move(added);
+  client.open_files.emplace(open.file, number);
   File& file = tables.files[open.file];
   file.opens[{client.id, open.owner}] = number;
-  set_shares(client, file, open, access, deny);
+  set_shares(tables, client, file, open, access, deny);
+  ++tables.opens;
   ++client.host->opens;
   charge(tables, client, cost_of(open.owner));
   return open;
@@ -115,12 +125,13 @@ StatusOr<Stateid> open(Tables& tables, const OpenRequest& request) {
   if (!request.name.empty()) {
     file.name = request.name;
   }
+  const std::lock_guard changing(*client.shared);
   if (!file.opens.contains(request.owner)) {
     add_open(tables, client, ++tables.last_state, {request.file, request.owner.name});
   }
   const StateNumber number = file.opens.at(request.owner);
   Open& held = client.opens.at(number);
-  set_shares(client, file, held, held.access | request.access, held.deny | request.deny);
+  set_shares(tables, client, file, held, held.access | request.access, held.deny | request.deny);
   const auto earlier = static_cast<std::uint32_t>(
       held.opener.claimed == request.caller.claimed ? held.opener.open : storage::Access::none);
   held.opener = request.caller;
@@ -141,7 +152,9 @@ StatusOr<Stateid> downgrade(Tables& tables, ClientId id, std::string_view file,
   if (access == 0 || (access & ~held.access) != 0 || (arguments.share_deny & ~held.deny) != 0) {
     return Status::inval;
   }
-  set_shares(*found_state->client, tables.files.at(held.file), held, access, arguments.share_deny);
+  const std::lock_guard changing(*found_state->client->shared);
+  set_shares(tables, *found_state->client, tables.files.at(held.file), held, access,
+             arguments.share_deny);
   held.opener.open =
       static_cast<storage::Access>(static_cast<std::uint32_t>(held.opener.open) & access);
   held.seqid = next_seqid(held.seqid);
@@ -167,7 +180,8 @@ bool evict_open(Tables& tables, Client& client, StateNumber number) {
     }
   }
   if (has_revoked_locks(client, held)) {
-    set_shares(client, tables.files.at(key), held, held.access, 0);
+    const std::lock_guard changing(*client.shared);
+    set_shares(tables, client, tables.files.at(key), held, held.access, 0);
   } else {
     drop_open(tables, client, number);
   }
@@ -188,6 +202,7 @@ void drop_open(Tables& tables, Client& client, StateNumber number) {
   const auto place = tables.files.find(held.file);
   File& file = place->second;
   drop_waiters(tables, file, number);
+  const std::lock_guard changing(*client.shared);
   for (const StateNumber taken : std::exchange(held.locks, {})) {
     OwnerLocks& locks = client.locks.at(taken);
     locks.opens.erase(number);
@@ -196,8 +211,9 @@ void drop_open(Tables& tables, Client& client, StateNumber number) {
       drop_locks(tables, client, taken);
     }
   }
-  set_shares(client, file, held, 0, 0);
+  set_shares(tables, client, file, held, 0, 0);
   file.opens.erase({client.id, held.owner});
+  --tables.opens;
   --client.host->opens;
   refund(tables, client, cost_of(held.owner));
   if (file.opens.empty()) {
@@ -206,6 +222,7 @@ void drop_open(Tables& tables, Client& client, StateNumber number) {
     tables.polled.erase(held.file);
     tables.files.erase(place);
   }
+  client.open_files.erase({held.file, number});
   client.opens.erase(number);
 }
 

@@ -13,13 +13,14 @@ std::chrono::milliseconds time_until(TimePoint end, TimePoint now) {
 }
 
 StateReport::Client report_client(const Tables& tables, const Client& client, TimePoint now) {
-  StateReport::Client told{.id = client.serial,
-                           .name = client.owner.substr(0, StateReport::kMaxName),
-                           .host = client.peer.host(),
-                           .sessions = client.sessions.size(),
-                           .opens = client.opens.size(),
-                           .locks = client.ranges,
-                           .lease_left = time_until(client.renewed + tables.lease_time, now)};
+  StateReport::Client told{
+      .id = client.serial,
+      .name = client.owner.substr(0, StateReport::kMaxName),
+      .host = client.peer.host(),
+      .sessions = client.sessions.size(),
+      .opens = client.opens.size(),
+      .locks = client.ranges,
+      .lease_left = time_until(std::min(client.shared->renewed(), now) + tables.lease_time, now)};
   for (const SessionId id : client.sessions) {
     const Session& session = tables.sessions.at(id);
     told.minor_version = session.minor_version;
@@ -39,13 +40,11 @@ void report_files(const Tables& tables, const Client& client, StateReport& told)
   }
   for (auto locks = client.locks.begin();
        locks != client.locks.end() && told.locks.size() < StateReport::kMaxListed; ++locks) {
-    for (const auto& [range, kind] : locks->second.ranges.all()) {
-      if (told.locks.size() < StateReport::kMaxListed) {
-        const bool to_the_end =
-            range.last == LockRange::kLastByte || range.last == kClosingMark - 1;
-        told.locks.push_back({file_of(locks->second.file), kind == LockKind::exclusive, range.first,
-                              to_the_end ? std::nullopt : std::optional(range.last)});
-      }
+    for (const auto& [range, kind] :
+         locks->second.ranges.within({}, StateReport::kMaxListed - told.locks.size())) {
+      const bool to_the_end = range.last == LockRange::kLastByte || range.last == kClosingMark - 1;
+      told.locks.push_back({file_of(locks->second.file), kind == LockKind::exclusive, range.first,
+                            to_the_end ? std::nullopt : std::optional(range.last)});
     }
   }
 }
@@ -56,11 +55,18 @@ StateReport report(const Tables& tables, TimePoint now) {
   StateReport told{.lease_time = tables.lease_time,
                    .awaited_clients = tables.awaited.size(),
                    .grace_left = time_until(in_grace(tables) ? tables.grace_ends : now, now),
-                   .client_count = tables.confirmed.size()};
+                   .client_count = tables.confirmed.size(),
+                   .open_count = tables.opens,
+                   .lock_count = tables.ranges};
+  const auto is_complete = [](const auto& list, std::size_t count) {
+    return list.size() == std::min(count, StateReport::kMaxListed);
+  };
   for (const auto& [owner, id] : tables.confirmed) {
+    if (is_complete(told.clients, told.client_count) && is_complete(told.opens, told.open_count) &&
+        is_complete(told.locks, told.lock_count)) {
+      break;
+    }
     const Client& client = tables.clients.at(id);
-    told.open_count += client.opens.size();
-    told.lock_count += client.ranges;
     if (told.clients.size() < StateReport::kMaxListed) {
       told.clients.push_back(report_client(tables, client, now));
     }

@@ -1,4 +1,4 @@
-// Sessions, their connections, and the slots whose reply cache gives exactly-once semantics.
+// Sessions and their connections.
 
 #include <algorithm>
 
@@ -76,51 +76,17 @@ bool& associate(Tables& tables, SessionId id, Session& session, ConnectionId con
     return known->second;
   }
   if (session.connections.size() >= tables.limits.connections_per_session) {
-    tables.bindings.erase({session.connections.begin()->first, id});
+    tables.bindings->erase(session.connections.begin()->first, id);
     session.connections.erase(session.connections.begin());
   }
-  tables.bindings.emplace(connection, id);
+  tables.bindings->set(connection, id, nullptr);
   return session.connections[connection];
-}
-
-Status check_sequence_call(const Session& session, const SequenceCall& incoming) {
-  const wire::ChannelAttrs& limits = session.fore;
-  if (incoming.arguments.slot.slotid >= session.slots.size()) {
-    return Status::badslot;
-  }
-  if (incoming.operations > limits.maxoperations) {
-    return Status::too_many_ops;
-  }
-  if (incoming.size > limits.maxrequestsize) {
-    return Status::req_too_big;
-  }
-  if (incoming.least_reply_size > limits.maxresponsesize) {
-    return Status::rep_too_big;
-  }
-  if (incoming.arguments.cachethis && incoming.least_reply_size > limits.maxresponsesize_cached) {
-    return Status::rep_too_big_to_cache;
-  }
-  const Slot& slot = session.slots[incoming.arguments.slot.slotid];
-  if (incoming.arguments.slot.sequenceid == slot.seqid && slot.phase != Slot::Phase::unused) {
-    return incoming.fingerprint == slot.fingerprint ? Status::ok : Status::seq_false_retry;
-  }
-  if (incoming.arguments.slot.sequenceid != slot.seqid + 1) {
-    return Status::seq_misordered;
-  }
-  // Its client has given up on the call that holds the slot.
-  return slot.phase == Slot::Phase::running ? Status::delay : Status::ok;
 }
 
 std::uint32_t status_flags(const Client& client, const Session& session) {
   const bool is_down = session.back.wanted && !callback_connection(session);
   return (is_down ? wire::kSeqCbPathDownSession : 0) |
          (client.revoked > 0 ? wire::kSeqAdminStateRevoked : 0);
-}
-
-void resume_retransmission_of(Tables& tables, Slot& slot) {
-  if (slot.resume_retransmission) {
-    tables.deferred.tasks.push_back(std::exchange(slot.resume_retransmission, {}));
-  }
 }
 
 }  // namespace
@@ -154,8 +120,8 @@ wire::CreateSession::Results create_session(Tables& tables, const SessionCaller&
       add_session(tables, fresh,
                   {.client = client->id,
                    .minor_version = origin.minor_version,
-                   .fore = fore_channel_for(tables, *client, arguments.fore_chan_attrs),
-                   .back = {.wanted = (arguments.flags & wire::kCreateSessionConnBackChan) != 0}});
+                   .back = {.wanted = (arguments.flags & wire::kCreateSessionConnBackChan) != 0}},
+                  fore_channel_for(tables, *client, arguments.fore_chan_attrs));
   set_callback_target(session.back, arguments.callbacks);
   associate(tables, fresh, session, origin.connection) = session.back.wanted;
 
@@ -166,33 +132,39 @@ wire::CreateSession::Results create_session(Tables& tables, const SessionCaller&
   client->create_session_reply = {.sessionid = fresh,
                                   .sequenceid = arguments.sequenceid,
                                   .flags = arguments.flags & wire::kCreateSessionConnBackChan,
-                                  .fore_chan_attrs = session.fore,
+                                  .fore_chan_attrs = session.fore->limits,
                                   .back_chan_attrs = back};
   start_callbacks(tables, *client);
   return *client->create_session_reply;
 }
 
-Session& add_session(Tables& tables, SessionId id, Session added) {
+Session& add_session(Tables& tables, SessionId id, Session added, const wire::ChannelAttrs& fore) {
   Client& client = tables.clients.at(added.client);
   client.sessions.push_back(id);
-  added.slots.resize(added.fore.maxrequests);
-  client.host->slots += added.slots.size();
-  tables.slots += added.slots.size();
+  added.fore = std::make_shared<SlotTable>(client.id, client.shared, fore);
+  client.host->slots += fore.maxrequests;
+  tables.slots += fore.maxrequests;
   return tables.sessions[id] = std::move(added);
 }
 
 void drop_session(Tables& tables, SessionId id) {
   auto dropped = tables.sessions.extract(id);
+  // First, so that no retransmission is parked after its slot has been passed.
   for (const auto& [connection, calls_back] : dropped.mapped().connections) {
-    tables.bindings.erase({connection, id});
+    tables.bindings->erase(connection, id);
   }
-  for (Slot& slot : dropped.mapped().slots) {
-    resume_retransmission_of(tables, slot);
+  const std::shared_ptr<SlotTable>& table = dropped.mapped().fore;
+  for (Slot& slot : table->slots) {
+    if (const std::lock_guard lock(slot.mutex); slot.resume_retransmission) {
+      tables.deferred.tasks.push_back(std::exchange(slot.resume_retransmission, {}));
+    }
   }
   Client& client = tables.clients.at(dropped.mapped().client);
   std::erase(client.sessions, id);
-  client.host->slots -= dropped.mapped().slots.size();
-  tables.slots -= dropped.mapped().slots.size();
+  std::erase_if(client.dropped_slots, [](const auto& slots) { return slots.expired(); });
+  client.dropped_slots.push_back(table);
+  client.host->slots -= table->slots.size();
+  tables.slots -= table->slots.size();
 }
 
 Status destroy_session(Tables& tables, SessionId id, ConnectionId connection) {
@@ -217,67 +189,62 @@ wire::BindConnToSession::Results bind_connection(Tables& tables, ConnectionId co
   const bool calls_back = binding.direction != wire::ChannelDir::fore;
   associate(tables, found->first, session, connection) = calls_back;
   session.back.wanted = session.back.wanted || calls_back;
-  start_callbacks(tables, tables.clients.at(session.client));
+  Client& client = tables.clients.at(session.client);
+  update_status_flags(tables, client);
+  start_callbacks(tables, client);
   // The Linux client insists on getting its RDMA flag back.
   return {.binding = {binding.sessionid, std::min(binding.direction, wire::ChannelDir::both),
                       binding.use_conn_in_rdma_mode}};
 }
 
 void forget_connection(Tables& tables, ConnectionId connection) {
-  auto bound = tables.bindings.lower_bound({connection, {}});
-  for (; bound != tables.bindings.end() && bound->first == connection;
-       bound = tables.bindings.erase(bound)) {
-    tables.sessions.at(bound->second).connections.erase(connection);
+  for (const SessionId id : tables.bindings->sessions_of(connection)) {
+    Session& session = tables.sessions.at(id);
+    session.connections.erase(connection);
+    tables.bindings->erase(connection, id);
+    update_status_flags(tables, tables.clients.at(session.client));
   }
 }
 
 SequenceOutcome acquire_slot(Tables& tables, const SequenceCall& incoming) {
-  const wire::SequenceSlot& use = incoming.arguments.slot;
-  const auto found = tables.sessions.find(use.sessionid);
-  const Status status = found == tables.sessions.end()
-                            ? Status::badsession
-                            : check_sequence_call(found->second, incoming);
-  if (status != Status::ok) {
-    return {.results = {.status = status}};
+  const auto found = tables.sessions.find(incoming.arguments.slot.sessionid);
+  if (found == tables.sessions.end()) {
+    return {.results = {.status = Status::badsession}};
   }
   Session& session = found->second;
   Client& client = tables.clients.at(session.client);
-  associate(tables, found->first, session, incoming.connection);
-  renew_lease(tables, client, incoming.now);
-
-  const std::uint32_t highest = session.fore.maxrequests - 1;
-  SequenceOutcome outcome{.results = {.slot = {use.sessionid, use.sequenceid, use.slotid, highest},
-                                      .target_highest_slotid = highest,
-                                      .status_flags = status_flags(client, session)},
-                          .client = client.id,
-                          .limits = session.fore};
-  Slot& slot = session.slots[use.slotid];
-  if (use.sequenceid != slot.seqid) {
-    slot = {Slot::Phase::running, use.sequenceid, incoming.fingerprint};
-    ++client.running;
-    outcome.kind = SequenceOutcome::Kind::fresh;
-  } else if (slot.phase == Slot::Phase::running) {
-    outcome.kind = SequenceOutcome::Kind::running;
-    outcome.resume_retransmission = &slot.resume_retransmission;
-  } else {
-    outcome.kind = SequenceOutcome::Kind::answered;
-    outcome.reply = slot.reply ? std::optional(slot.reply->share()) : std::nullopt;
+  auto binding = std::make_shared<const Binding>(Binding{session.fore, client.bindings_made++});
+  SequenceOutcome outcome = enter_slot(binding, incoming);
+  if (outcome.kind != SequenceOutcome::Kind::refused) {
+    associate(tables, found->first, session, incoming.connection);
+    renew_lease(tables, client, incoming.now);
+    update_status_flags(tables, client);
+    outcome.results.status_flags = session.fore->status_flags;
+    tables.bindings->set(incoming.connection, found->first, std::move(binding));
   }
   return outcome;
 }
 
-void release_slot(Tables& tables, const SlotRef& slot_ref, std::optional<Message> reply,
-                  TimePoint now) {
-  if (Client* client = find_client(tables, slot_ref.client)) {
-    --client->running;
-    renew_lease(tables, *client, now);
+void update_status_flags(Tables& tables, const Client& client) {
+  for (const SessionId id : client.sessions) {
+    const Session& session = tables.sessions.at(id);
+    session.fore->status_flags = status_flags(client, session);
   }
-  if (const auto found = tables.sessions.find(slot_ref.session); found != tables.sessions.end()) {
-    Slot& slot = found->second.slots[slot_ref.slot];
-    slot.phase = Slot::Phase::answered;
-    slot.reply = std::move(reply);
-    resume_retransmission_of(tables, slot);
+}
+
+bool hold_back_calls(Tables& tables, const Client& client) {
+  bool is_running = std::ranges::any_of(client.dropped_slots, [](const auto& slots) {
+    const std::shared_ptr<SlotTable> table = slots.lock();
+    return table && has_running_call(*table);
+  });
+  for (const SessionId id : client.sessions) {
+    const Session& session = tables.sessions.at(id);
+    for (const auto& [connection, calls_back] : session.connections) {
+      tables.bindings->set(connection, id, nullptr);
+    }
+    is_running = is_running || has_running_call(*session.fore);
   }
+  return is_running;
 }
 
 }  // namespace rpcrdma::server::v4::state

@@ -41,6 +41,40 @@ StateManager::StateManager(const std::filesystem::path& state_directory,
   // The grace_began record is logged at the first change to the tables, so that a restored handover
   // state can cancel it.
   state::begin_grace(tables_, records_.load(), std::chrono::steady_clock::now());
+  publish_deny_modes();
+}
+
+void StateManager::publish_deny_modes() {
+  if (const bool has_any = state::has_deny_modes(tables_); has_any != has_deny_modes_) {
+    has_deny_modes_ = has_any;
+  }
+}
+
+state::SequenceOutcome StateManager::acquire_slot(const state::SequenceCall& incoming) {
+  if (auto outcome = bindings_->acquire_slot(incoming)) {
+    return std::move(*outcome);
+  }
+  return change([&](state::Tables& tables) { return state::acquire_slot(tables, incoming); });
+}
+
+state::StatusOr<storage::Access> StateManager::check_io(const SlotRef& slot_ref,
+                                                        std::string_view file,
+                                                        const wire::Stateid& stateid,
+                                                        storage::Access access,
+                                                        const storage::NfsCaller& caller) {
+  const auto rights = state::check_io_stateid(*slot_ref.binding, file, stateid, access, caller);
+  if (!rights) {
+    return rights.error();
+  }
+  if (!rights->is_reserved && has_deny_modes_) {
+    const Status status = change([&](const state::Tables& tables) {
+      return state::check_share_reservations(tables, file, access);
+    });
+    if (status != Status::ok) {
+      return status;
+    }
+  }
+  return rights->of_user;
 }
 
 void StateManager::save_records(std::optional<state::ClientId> only_for) {

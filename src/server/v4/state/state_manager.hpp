@@ -42,6 +42,16 @@ class StateManager {
     return locked(change, runner.deferred);
   }
 
+  /// SEQUENCE. Only a connection's first call in a session takes the tables' lock, and the first
+  /// after its lease was found to have run out.
+  state::SequenceOutcome acquire_slot(const state::SequenceCall& incoming);
+
+  /// The whole stateid check for I/O. Returns the access that this user has the file open for. It
+  /// takes the tables' lock only if no open covers the access and some client has a deny mode.
+  state::StatusOr<storage::Access> check_io(const SlotRef& slot_ref, std::string_view file,
+                                            const wire::Stateid& stateid, storage::Access access,
+                                            const storage::NfsCaller& caller);
+
   /// Returns once every change so far, or every one to this client's record, is on disk.
   void save_records(std::optional<state::ClientId> only_for = {});
 
@@ -79,6 +89,7 @@ class StateManager {
   auto locked(Change& change, std::optional<state::DeferredActions>& deferred) {
     const std::lock_guard lock(mutex_);
     const auto take_deferred = [&] {
+      publish_deny_modes();
       if (!tables_.deferred.empty()) {
         deferred = std::exchange(tables_.deferred, {});
       }
@@ -93,6 +104,7 @@ class StateManager {
     }
   }
 
+  void publish_deny_modes();
   void run_deferred(state::DeferredActions deferred, Releasing releasing);
   void release_later(std::vector<state::Release> releases);
   void release(const state::Release& released);
@@ -111,12 +123,16 @@ class StateManager {
   std::shared_mutex server_mutex_;
   Server* server_ = nullptr;
 
-  std::mutex mutex_;  ///< Never held across anything that can block.
+  alignas(kCacheLineSize) std::mutex mutex_;  ///< Never held across anything that can block.
   state::Tables tables_;
   std::optional<TimePoint> last_tick_;
   bool has_deferred_releases_ = true;  ///< Until grace is over: see LockMirror::has_earlier_locks.
 
-  StoredLocks stored_locks_;
+  // Every loop reads these, so they have a cache line to themselves.
+  alignas(kCacheLineSize) const std::shared_ptr<state::Bindings> bindings_ = tables_.bindings;
+  std::atomic<bool> has_deny_modes_ = false;
+
+  alignas(kCacheLineSize) StoredLocks stored_locks_;
 
   std::mutex clock_mutex_;
   std::unique_ptr<storage::PeriodicTask> clock_;

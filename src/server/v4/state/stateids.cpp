@@ -13,20 +13,59 @@ Status check_seqid(std::uint32_t given, std::uint32_t current) {
   return static_cast<std::int32_t>(given - current) < 0 ? Status::old_stateid : Status::bad_stateid;
 }
 
-/// Checks deny modes, for access that none of the caller's opens covers.
-Status check_share_reservations(const Tables& tables, std::string_view file,
-                                storage::Access access) {
-  if (tables.awaited_deny_modes > 0) {
-    return Status::grace;
-  }
-  const auto found = tables.files.find(file);
-  const bool is_denied = found != tables.files.end() &&
-                         (found->second.deny.bits() & static_cast<std::uint32_t>(access)) != 0;
-  return is_denied ? Status::locked : Status::ok;
-}
-
 Principal user_of(const storage::NfsCaller& caller) {
   return caller.claimed ? Principal(caller.claimed->uid) : std::nullopt;
+}
+
+StatusOr<FoundStateid> find_in(Client* client, const Stateid& stateid,
+                               std::optional<std::string_view> file) {
+  if (client == nullptr) {
+    return Status::expired;
+  }
+  FoundStateid found_state{client, stateid.other.high};
+  if (const auto open = client->opens.find(stateid.other.high); open != client->opens.end()) {
+    found_state.open = &open->second;
+  } else if (const auto locks = client->locks.find(stateid.other.high);
+             locks != client->locks.end()) {
+    found_state.locks = &locks->second;
+  } else {
+    return Status::bad_stateid;
+  }
+  if (stateid.other.low != static_cast<std::uint32_t>(client->id) ||
+      (file && *file != (found_state.open ? found_state.open->file : found_state.locks->file))) {
+    return Status::bad_stateid;
+  }
+  if (found_state.locks != nullptr && found_state.locks->revoked) {
+    return Status::admin_revoked;
+  }
+  const Status status = check_seqid(
+      stateid.seqid, found_state.open ? found_state.open->seqid : found_state.locks->seqid);
+  return status == Status::ok ? StatusOr<FoundStateid>(found_state) : status;
+}
+
+StatusOr<IoRights> rights_of(const FoundStateid& found_state, storage::Access access,
+                             Principal user) {
+  std::uint32_t opened = 0;
+  std::uint32_t granted = 0;
+  const auto count = [&](const Open& open) {
+    opened |= open.access;
+    if (user_of(open.opener) == user) {
+      granted |= static_cast<std::uint32_t>(open.opener.open);
+    }
+  };
+  if (found_state.open != nullptr) {
+    count(*found_state.open);
+  } else {
+    for (const StateNumber number : found_state.locks->opens) {
+      count(found_state.client->opens.at(number));
+    }
+  }
+  // A client may have to read a page in order to write a part of it (RFC 8881 §9.1.2).
+  if (includes(access, storage::Access::write) && (opened & wire::kShareWrite) == 0) {
+    return Status::openmode;
+  }
+  return IoRights{static_cast<storage::Access>(granted),
+                  includes(static_cast<storage::Access>(opened), access)};
 }
 
 }  // namespace
@@ -39,66 +78,34 @@ std::uint32_t next_seqid(std::uint32_t seqid) { return seqid == ~0U ? 1 : seqid 
 
 StatusOr<FoundStateid> find_stateid(Tables& tables, ClientId id, const Stateid& stateid,
                                     std::optional<std::string_view> file) {
-  FoundStateid found_state{find_client(tables, id), stateid.other.high};
-  if (found_state.client == nullptr) {
-    return Status::expired;
-  }
-  if (const auto open = found_state.client->opens.find(stateid.other.high);
-      open != found_state.client->opens.end()) {
-    found_state.open = &open->second;
-  } else if (const auto locks = found_state.client->locks.find(stateid.other.high);
-             locks != found_state.client->locks.end()) {
-    found_state.locks = &locks->second;
-  } else {
-    return Status::bad_stateid;
-  }
-  if (stateid.other.low != static_cast<std::uint32_t>(id) ||
-      (file && *file != (found_state.open ? found_state.open->file : found_state.locks->file))) {
-    return Status::bad_stateid;
-  }
-  if (found_state.locks != nullptr && found_state.locks->revoked) {
-    return Status::admin_revoked;
-  }
-  const Status status = check_seqid(
-      stateid.seqid, found_state.open ? found_state.open->seqid : found_state.locks->seqid);
-  return status == Status::ok ? StatusOr<FoundStateid>(found_state) : status;
+  return find_in(find_client(tables, id), stateid, file);
 }
 
-StatusOr<storage::Access> check_io_stateid(Tables& tables, ClientId id, std::string_view file,
-                                           const Stateid& stateid, storage::Access access,
-                                           const storage::NfsCaller& caller) {
-  std::uint32_t opened = 0;
-  std::uint32_t granted = 0;
-  if (stateid != wire::kAnonymousStateid && stateid != wire::kReadBypassStateid) {
-    const auto found_state = find_stateid(tables, id, stateid, file);
-    if (!found_state) {
-      return found_state.error();
-    }
-    const auto count = [&](const Open& open) {
-      opened |= open.access;
-      if (user_of(open.opener) == user_of(caller)) {
-        granted |= static_cast<std::uint32_t>(open.opener.open);
-      }
-    };
-    if (found_state->open != nullptr) {
-      count(*found_state->open);
-    } else {
-      for (const StateNumber number : found_state->locks->opens) {
-        count(found_state->client->opens.at(number));
-      }
-    }
-    // A client may have to read a page in order to write a part of it (RFC 8881 §9.1.2).
-    if (includes(access, storage::Access::write) && (opened & wire::kShareWrite) == 0) {
-      return Status::openmode;
-    }
+StatusOr<IoRights> check_io_stateid(const Binding& binding, std::string_view file,
+                                    const Stateid& stateid, storage::Access access,
+                                    const storage::NfsCaller& caller) {
+  if (stateid == wire::kAnonymousStateid || stateid == wire::kReadBypassStateid) {
+    return IoRights();
   }
-  if (!includes(static_cast<storage::Access>(opened), access)) {
-    if (const Status status = check_share_reservations(tables, file, access);
-        status != Status::ok) {
-      return status;
-    }
+  return binding.table->client->read(binding.part, [&](Client* client) -> StatusOr<IoRights> {
+    const auto found_state = find_in(client, stateid, file);
+    return found_state ? rights_of(*found_state, access, user_of(caller)) : found_state.error();
+  });
+}
+
+Status check_share_reservations(const Tables& tables, std::string_view file,
+                                storage::Access access) {
+  if (tables.awaited_deny_modes > 0) {
+    return Status::grace;
   }
-  return static_cast<storage::Access>(granted);
+  const auto found = tables.files.find(file);
+  const bool is_denied = found != tables.files.end() &&
+                         (found->second.deny.bits() & static_cast<std::uint32_t>(access)) != 0;
+  return is_denied ? Status::locked : Status::ok;
+}
+
+bool has_deny_modes(const Tables& tables) {
+  return tables.deny_opens + tables.awaited_deny_modes > 0;
 }
 
 Status free_state(Tables& tables, ClientId id, const Stateid& stateid) {

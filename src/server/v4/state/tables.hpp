@@ -1,7 +1,8 @@
 #pragma once
 
 // This directory owns the NFSv4 state: clients, sessions, stateids, opens, share reservations and
-// locks. Any thread may use it, under the lock of the StateManager. The tables and their
+// locks. Any thread may use it, under the lock of the StateManager. SEQUENCE and the stateid check
+// of I/O do without that lock: see slots.hpp and shared_client.hpp. The tables and their
 // transitions call nothing outside. The manager and eviction.cpp may call the workers, the file
 // layer, v4/recovery and the backchannel.
 
@@ -25,6 +26,8 @@
 #include "server/filecache/held_file.hpp"
 #include "server/filecache/lockable_file.hpp"
 #include "server/v4/compound.hpp"
+#include "server/v4/state/lock_index.hpp"
+#include "server/v4/state/slots.hpp"
 
 /// All that the server knows of its version 4 clients, as plain data. The functions of
 /// transitions.hpp change it. They read no clock and do no I/O: what has to be done outside goes
@@ -96,16 +99,6 @@ struct Host {
   std::size_t waiters = 0;
 };
 
-struct Slot {
-  enum class Phase : std::uint8_t { unused, running, answered };
-
-  Phase phase = Phase::unused;
-  std::uint32_t seqid = 0;
-  std::uint64_t fingerprint = 0;  ///< Tells a retransmission from a false retry.
-  std::optional<Message> reply;   ///< The cached reply, if there is one.
-  Task resume_retransmission;     ///< Resumes a retransmission once the original ends.
-};
-
 struct Backchannel {
   bool wanted = false;
   std::uint32_t program = 0;
@@ -118,8 +111,7 @@ struct Backchannel {
 struct Session {
   ClientId client = 0;
   std::uint32_t minor_version = 0;
-  wire::ChannelAttrs fore;
-  std::vector<Slot> slots;
+  std::shared_ptr<SlotTable> fore;
   std::map<ConnectionId, bool> connections;  ///< With whether each carries callbacks.
   Backchannel back;
 };
@@ -142,6 +134,7 @@ struct OwnerLocks {
   LockSet ranges;
   bool revoked = false;  ///< Its locks were lost, and the client has yet to free it.
   StateNumber number = 0;
+  ClientId client = 0;
 };
 
 /// What a client may have to reclaim, as bits. Stored in records: never renumber.
@@ -180,15 +173,23 @@ struct Client {
   bool confirmed = false;
   bool reclaim_complete = false;
   bool lease_expired = false;  ///< It is kept only as a courtesy client.
-  TimePoint renewed;
-  std::size_t running = 0;  ///< Calls in progress, which keep the lease alive.
+  std::shared_ptr<SharedClient> shared;
+  std::size_t bindings_made = 0;
+  TimePoint due;          ///< Its place in Tables::due.
+  TimePoint next_review;  ///< Of its record.
 
   std::uint32_t create_session_seqid = 0;
   std::optional<wire::CreateSession::Results> create_session_reply;
   std::vector<SessionId> sessions;  ///< The oldest first.
 
+  /// Those of dropped sessions that calls still held. A running call keeps the lease alive.
+  std::vector<std::weak_ptr<SlotTable>> dropped_slots;
+
+  // To change these three, lock `shared` too.
   std::map<StateNumber, Open> opens;
+  std::set<std::pair<std::string_view, StateNumber>> open_files;  ///< Views of each Open::file.
   std::map<StateNumber, OwnerLocks> locks;
+
   std::deque<wire::callback::NotifyLock::Arguments> notifications;
 
   // Sums over `opens` and `locks`.
@@ -235,6 +236,7 @@ struct File {
 
   std::map<StateOwner, StateNumber> opens;
   std::map<StateOwner, OwnerLocks*> locks;  ///< Without the revoked ones.
+  LockIndex ranges;                         ///< Those of `locks`.
   std::map<StateOwner, LockWaiter> waiters;
   Shares access;
   Shares deny;
@@ -279,7 +281,9 @@ struct Tables {
   std::map<std::string, ClientId> unconfirmed;
   std::map<Address, Host> hosts;  ///< By address with port 0.
   std::map<SessionId, Session> sessions;
-  std::set<std::pair<ConnectionId, SessionId>> bindings;  ///< Every session's `connections`.
+  /// Every session's `connections`. The StateManager keeps this pointer too.
+  std::shared_ptr<Bindings> bindings = std::make_shared<Bindings>();
+  std::set<std::pair<TimePoint, ClientId>> due;  ///< When expire_state() must look at each client.
   std::size_t slots = 0;
   std::uint64_t last_serial = 0;
 
@@ -287,13 +291,15 @@ struct Tables {
   std::set<FileKey> polled;  ///< Files with a waiter that a local program's lock keeps out.
   StateNumber last_state = 0;
   std::size_t bytes = 0;
+  std::size_t opens = 0;
+  std::size_t deny_opens = 0;
   std::size_t lock_owners = 0;
+  std::size_t ranges = 0;
 
   Records records;                ///< As they should be on disk.
   std::set<std::string> unsaved;  ///< The records that are not yet on disk.
   std::uint64_t record_changes = 0;
   std::uint64_t saved_record_changes = 0;
-  TimePoint next_review;
 
   /// The clients from before the restart that may still reclaim. It is grace while there are any.
   Records awaited;

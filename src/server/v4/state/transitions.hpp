@@ -25,7 +25,7 @@ struct SessionCaller {
 Client* find_client(Tables& tables, ClientId id);
 
 /// Enters a client that has no sessions and no state yet.
-Client& add_client(Tables& tables, Client client);
+Client& add_client(Tables& tables, Client added, TimePoint renewed);
 
 /// Removes the client with all of its state and its record.
 void drop_client(Tables& tables, Client& client);
@@ -53,42 +53,21 @@ Status destroy_session(Tables& tables, SessionId id, ConnectionId connection);
 void drop_session(Tables& tables, SessionId id);
 
 /// Enters a session of a client that is there, and gives it its slots.
-Session& add_session(Tables& tables, SessionId id, Session added);
+Session& add_session(Tables& tables, SessionId id, Session added, const wire::ChannelAttrs& fore);
 
 wire::BindConnToSession::Results bind_connection(Tables& tables, ConnectionId connection,
                                                  const wire::ConnBinding& binding);
 void forget_connection(Tables& tables, ConnectionId connection);
 
-/// What SEQUENCE checks of its COMPOUND. Sizes include the RPC header.
-struct SequenceCall {
-  wire::Sequence::Arguments arguments;
-  ConnectionId connection = 0;
-  std::uint32_t operations = 0;
-  std::size_t size = 0;
-  std::size_t least_reply_size = 0;
-  std::uint64_t fingerprint = 0;
-  TimePoint now;
-};
-
-struct SequenceOutcome {
-  enum class Kind : std::uint8_t {
-    refused,
-    fresh,     ///< A new call, which holds the slot until release_slot().
-    answered,  ///< A retransmission. `reply` is set if the reply was cached.
-    running,   ///< A retransmission whose original still holds the slot.
-  };
-
-  Kind kind = Kind::refused;
-  wire::Sequence::Results results;
-  ClientId client = 0;
-  wire::ChannelAttrs limits;
-  std::optional<Message> reply;
-  Task* resume_retransmission = nullptr;  ///< If `running`: set it before the tables are unlocked.
-};
-
+/// SEQUENCE, for a call that Bindings::acquire_slot() could not take. The connection's next calls
+/// will not need the tables.
 SequenceOutcome acquire_slot(Tables& tables, const SequenceCall& incoming);
-void release_slot(Tables& tables, const SlotRef& slot_ref, std::optional<Message> reply,
-                  TimePoint now);
+
+/// Call it after a change to a backchannel, or to the number of revoked stateids.
+void update_status_flags(Tables& tables, const Client& client);
+
+/// Makes every call that has yet to take a slot wait for the tables. Returns whether any has one.
+bool hold_back_calls(Tables& tables, const Client& client);
 
 // backchannel.cpp (RFC 8881 §2.10.3.1, §20.11)
 
@@ -132,17 +111,29 @@ struct FoundStateid {
 StatusOr<FoundStateid> find_stateid(Tables& tables, ClientId id, const Stateid& stateid,
                                     std::optional<std::string_view> file);
 
-/// The stateid check for READ, WRITE and their like: validity, open mode and share reservations.
-/// Returns the access that this user has the file open for.
-StatusOr<storage::Access> check_io_stateid(Tables& tables, ClientId id, std::string_view file,
-                                           const Stateid& stateid, storage::Access access,
-                                           const storage::NfsCaller& caller);
+struct IoRights {
+  storage::Access of_user = storage::Access::none;  ///< What this user has the file open for.
+  bool is_reserved = false;  ///< An open covers the access, so no deny mode can bar it.
+};
+
+/// The stateid check for READ, WRITE and their like: validity and open mode. It does not need the
+/// tables' lock.
+StatusOr<IoRights> check_io_stateid(const Binding& binding, std::string_view file,
+                                    const Stateid& stateid, storage::Access access,
+                                    const storage::NfsCaller& caller);
+
+/// Checks deny modes, for access that is not reserved. It passes unless has_deny_modes().
+Status check_share_reservations(const Tables& tables, std::string_view file,
+                                storage::Access access);
+bool has_deny_modes(const Tables& tables);
+
 Status free_state(Tables& tables, ClientId id, const Stateid& stateid);
 
 /// The approximate memory that an open, a lock-owner, a waiter or a notification takes. kSmallCost
-/// is that of a locked range, or of the link between an open and a lock-owner.
+/// is that of a locked range with its entry in the file's index, or of the link between an open and
+/// a lock-owner.
 std::size_t cost_of(std::string_view owner);
-inline constexpr std::size_t kSmallCost = 96;
+inline constexpr std::size_t kSmallCost = 160;
 
 bool can_afford(const Tables& tables, const Client& client, std::size_t bytes);
 void charge(Tables& tables, Client& client, std::size_t bytes);
@@ -165,7 +156,8 @@ struct OpenRequest {
   std::string name;
 };
 
-bool has_open(const Tables& tables, ClientId id, std::string_view file);
+/// It does not need the tables' lock.
+bool has_open(const Binding& binding, std::string_view file);
 
 /// Whether open() would succeed, as far as the request tells yet.
 Status may_open(Tables& tables, const OpenRequest& request);
@@ -217,7 +209,8 @@ void wait_for_local_lock(Tables& tables, const LockRequest& request);
 StatusOr<Stateid> unlock(Tables& tables, ClientId id, std::string_view file,
                          const wire::Locku::Arguments& arguments);
 
-/// The locks of all owners that overlap the range. None if the mirror should hold nothing at all.
+/// Locks that cover whatever any owner holds of the range. None if the mirror should hold nothing
+/// at all.
 std::optional<LockSet> mirrored_locks(const Tables& tables, const Release& release);
 
 /// Releases each kernel lock that no lock-owner holds, such as one that was not reclaimed.
@@ -255,9 +248,12 @@ void forget_record(Tables& tables, const std::string& owner);
 
 void renew_lease(Tables& tables, Client& client, TimePoint now);
 
+/// Has expire_state() look at the client from this time on, and not before.
+void set_due(Tables& tables, Client& client, TimePoint due);
+
 /// Ends grace, expires leases and prunes records, as nfsd's laundromat does. Call it a few times a
-/// second.
-void expire_state(Tables& tables, TimePoint now);
+/// second. Returns how many clients it looked at, which are only those that were due.
+std::size_t expire_state(Tables& tables, TimePoint now);
 
 /// The server was not running for this long, which must not count against any client.
 void discount_pause(Tables& tables, Duration pause, TimePoint now);
