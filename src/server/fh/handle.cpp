@@ -12,6 +12,7 @@ constexpr char kVersion = 1;
 constexpr char kInSubmount = 1;
 constexpr std::size_t kHeaderSize = 12;
 constexpr std::size_t kMacSize = crypto_shorthash_siphashx24_BYTES;
+static_assert(kMacSize == crypto_verify_16_BYTES);
 static_assert(kHeaderSize + FileId::kMaxSize + kMacSize == kMaxHandleSize);
 
 }  // namespace
@@ -56,7 +57,7 @@ ErrnoOr<HandleContents> HandleCodec::decode(HandleView handle) const {
     return kMalformedHandle;
   }
   const std::string_view body = as_text(handle.first(handle.size() - kMacSize));
-  if (sodium_memcmp(sign(body).data(), handle.last(kMacSize).data(), kMacSize) != 0) {
+  if (crypto_verify_16(sign(body).data(), octets(as_text(handle.last(kMacSize)))) != 0) {
     return Errno{ESTALE};
   }
   if (body[0] != kVersion || (body[3] & ~kInSubmount) != 0) {

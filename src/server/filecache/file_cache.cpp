@@ -93,6 +93,9 @@ bool FileCache::charge(CachedFile& file) {
 }
 
 bool FileCache::has_room_for(CachedFile& file) {
+  if (file.is_charged_in_full_) {
+    return true;
+  }
   const std::lock_guard lock(stripe_of(file.id()).mutex);
   return charge(file);
 }

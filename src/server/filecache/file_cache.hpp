@@ -111,13 +111,13 @@ class FileCache {
   bool any_unflushed() const;
 
   /// Calls `use` with a NowaitFile, if a worker has lately verified the file. It returns an
-  /// optional.
+  /// optional. `now` is a time since the call arrived.
   template <typename Use>
-  auto with_file_nowait(const FileId& id, Use use) const {
+  auto with_file_nowait(const FileId& id, CachedFile::Clock::time_point now, Use use) const {
     Front& front = fronts_.local();
     const std::unique_lock lock(front.mutex, std::try_to_lock);
     NowaitFile own;
-    NowaitFile* const found = find_nowait(id, lock ? &front : nullptr, own);
+    NowaitFile* const found = find_nowait(id, now, lock ? &front : nullptr, own);
     return found != nullptr ? use(*found) : std::nullopt;
   }
 
@@ -156,7 +156,8 @@ class FileCache {
   Stripe& stripe_of(const FileId& id) const { return stripes_->of(Hash()(id)); }
 
   /// Null, or an entry of `front`, or `own`. `front` is null if another thread has its lock.
-  NowaitFile* find_nowait(const FileId& id, Front* front, NowaitFile& own) const;
+  NowaitFile* find_nowait(const FileId& id, CachedFile::Clock::time_point now, Front* front,
+                          NowaitFile& own) const;
 
   /// Returns whether the file has left the cache.
   bool close(const FileId& id, Writes writes);

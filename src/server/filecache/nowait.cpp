@@ -38,9 +38,8 @@ void FileCache::note_read(const CachedFile& file, std::uint64_t offset, std::siz
   }
 }
 
-FileCache::NowaitFile* FileCache::find_nowait(const FileId& id, Front* front,
-                                              NowaitFile& own) const {
-  const auto now = CachedFile::Clock::now();
+FileCache::NowaitFile* FileCache::find_nowait(const FileId& id, CachedFile::Clock::time_point now,
+                                              Front* front, NowaitFile& own) const {
   const auto is_verified = [&](const CachedFile& file) {
     return file.is_used_after(now - kNowaitLifetime) && file.is_inside();
   };

@@ -114,13 +114,16 @@ struct FileStore::State {
   auto verify_handle_nowait(const NfsCaller& caller, HandleView handle, Use use) const {
     const auto contents = decode(caller, handle);
     const auto use_file = [&](Export& exp, const Credentials& who) {
-      return exp.files().with_file_nowait(contents->file, [&](FileCache::NowaitFile& cached) {
-        if (cached.looked <= caller.arrived_by) {
-          cached.looked = cached.now;
-          cached.attributes = exp.current_nowait(*cached.file);
-        }
-        return cached.attributes ? use(exp, who, cached, *cached.attributes) : std::nullopt;
-      });
+      const TimePoint began =
+          caller.arrived_by != TimePoint::max() ? caller.arrived_by : CachedFile::Clock::now();
+      return exp.files().with_file_nowait(
+          contents->file, began, [&](FileCache::NowaitFile& cached) {
+            if (cached.looked <= caller.arrived_by) {
+              cached.looked = CachedFile::Clock::now();
+              cached.attributes = exp.current_nowait(*cached.file);
+            }
+            return cached.attributes ? use(exp, who, cached, *cached.attributes) : std::nullopt;
+          });
     };
     return contents && !contents->submount
                ? exports.with_export_nowait(caller, contents->export_id, use_file)

@@ -2,6 +2,7 @@
 
 #include <sched.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <vector>
 
@@ -23,8 +24,10 @@ class Striped {
  public:
   static_assert(alignof(Stripe) >= kCacheLineSize);
   static constexpr std::size_t kStripesPerProcessor = 8;
+  static constexpr std::size_t kMostStripes = 256;  ///< Each export pays for them, even if idle.
 
-  explicit Striped(std::size_t count = kStripesPerProcessor * usable_processors())
+  explicit Striped(std::size_t count = std::min(kStripesPerProcessor * usable_processors(),
+                                                kMostStripes))
       : stripes_(count) {}
 
   Stripe& of(std::size_t hash) const noexcept { return stripes_[hash % stripes_.size()]; }
