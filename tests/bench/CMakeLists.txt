@@ -24,7 +24,8 @@ function(try_benchmark script)
                                                 ENVIRONMENT "${brief}")
 endfunction()
 
-try_benchmark(compare server flat mount v4 library standin cost.empty --rounds 1 --seconds 0.05)
+try_benchmark(compare server flat mount v4 library standin cost.empty nfs.*.v4.user nfs.create.v3.root
+              --rounds 1 --seconds 0.05)
 try_benchmark(crowd.sh softrdma)
 try_benchmark(crowd_standin.sh)
 try_benchmark(listing.sh)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import fnmatch
 import os
 import re
 import subprocess
@@ -12,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from . import chart, costs, host_rows, lab_rows, results, standin_rows
+from . import chart, costs, host_rows, lab_rows, nfs_rows, results, standin_rows
 from .results import BASELINE, OURS, Result
 from .services import Site, processor_seconds, run
 
@@ -27,18 +28,18 @@ def parse_arguments() -> argparse.Namespace:
         description="Runs rpcrdma and each peer in turn, and prints medians, spread and ratios.",
         epilog="rows: " + " ".join(all_names()),
     )
-    parser.add_argument("build", type=Path, help="a build directory, with compare_load and compare_nfs")
-    parser.add_argument("rows", nargs="*", help="names, or their starts; by default all")
+    parser.add_argument("build", type=Path, help="a build directory, with the tests")
+    parser.add_argument("rows", nargs="*", help="names or their starts, in which * is any text; by default all")
     parser.add_argument("--rounds", type=int, help="by default 5, and 3 in the lab")
     parser.add_argument("--seconds", type=float, help="for each run: by default 1, and 3 in the lab")
     parser.add_argument("--directory", type=Path, help="keep the files below this, and not in memory")
-    parser.add_argument("--baseline", type=Path, metavar="BUILD", help="run its library beside ours")
+    parser.add_argument("--baseline", type=Path, metavar="BUILD", help="run its library and daemon beside ours")
     parser.add_argument("--save", type=Path, metavar="JSON", help="add the samples to this file")
     parser.add_argument("--chart", type=Path, metavar="SVG", help="draw all that --save holds")
     parser.add_argument("--isolated", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_intermixed_args()
     for wanted in options.rows:
-        if not any(name.startswith(wanted) for name in all_names()):
+        if not any(matches(name, wanted) for name in all_names()):
             parser.error(f"no row's name starts with '{wanted}'; --help lists them")
     for build in (options.build, options.baseline):
         if build and not (build / "bin/compare_load").exists():
@@ -51,7 +52,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def timed_rows() -> list[host_rows.Row]:
-    return [*host_rows.rows(), *standin_rows.rows()]
+    return [*host_rows.rows(), *nfs_rows.rows(), *standin_rows.rows()]
 
 
 def host_names() -> list[str]:
@@ -62,8 +63,12 @@ def all_names() -> list[str]:
     return [*host_names(), *(result.name for result in lab_rows.rows())]
 
 
+def matches(name: str, wanted: str) -> bool:
+    return fnmatch.fnmatchcase(name, f"{wanted}*")
+
+
 def is_chosen(name: str, options: argparse.Namespace) -> bool:
-    return name.startswith(tuple(options.rows)) if options.rows else True
+    return any(matches(name, wanted) for wanted in options.rows or [""])
 
 
 def machine_seconds() -> tuple[float, float]:
@@ -99,14 +104,17 @@ def reporting(measured: list[Result], options: argparse.Namespace) -> Iterator[N
 def measure_row(sites: dict[str, Site], row: host_rows.Row, options: argparse.Namespace) -> None:
     turns = [(name, contender, sites[OURS]) for name, contender in row.contenders.items()]
     if row.has_baseline and BASELINE in sites:
-        turns.append((BASELINE, row.contenders[OURS], sites[BASELINE]))
-    for name, contender, site in turns:
-        contender(site, min(WARM_UP_SECONDS, options.seconds or 1))
-        row.result.samples[name] = []
-    with reporting([row.result], options):
+        of_baseline = {BASELINE: row.contenders[OURS], **row.of_baseline}
+        turns += [(name, contender, sites[BASELINE]) for name, contender in of_baseline.items()]
+    for _, contender, site in turns:
+        contender(site, min(WARM_UP_SECONDS, (options.seconds or 1) / 2))
+    measured = [row.result, row.companion] if row.companion else [row.result]
+    with reporting(measured, options):
         for _ in range(options.rounds or 5):
             for name, contender, site in turns:
-                row.result.samples[name].append(round(contender(site, options.seconds or 1), 3))
+                figures = contender(site, options.seconds or 1)
+                for result, figure in zip(measured, figures if isinstance(figures, tuple) else (figures,)):
+                    result.samples.setdefault(name, []).append(round(figure, 3))
             turns.append(turns.pop(0))  # Nobody always follows the same rival.
 
 
@@ -116,7 +124,11 @@ def measure_host(options: argparse.Namespace) -> None:
     if options.baseline:
         sites[BASELINE] = site.with_programs(options.baseline.resolve() / "bin")
     for row in timed_rows():
-        if is_chosen(row.result.name, options):
+        if not is_chosen(row.result.name, options):
+            continue
+        if row.needs_disk and not options.directory:
+            print(f"{row.result.name}: needs --directory on a disk", flush=True)
+        else:
             measure_row(sites, row, options)
     for work in costs.WORKS:
         if is_chosen(work.name, options):

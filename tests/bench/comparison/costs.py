@@ -7,13 +7,12 @@ so each handles all that is in flight and then sleeps, and that sleep is counted
 
 from __future__ import annotations
 
-import os
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 from .services import MEBIBYTE, Site
-from .standin import CLIENT, SERVER, STANDIN_URL, new_fabric, output_of
+from .standin import CLIENT, SERVER, STANDIN_URL, new_fabric, output_of, without_polling
 
 DEPTH = 32
 WARM_UP_CALLS = 10 * DEPTH
@@ -79,7 +78,7 @@ def count(site: Site, work: Work, calls: int) -> Counter[tuple[str, str]]:
 
         def counting(end: str) -> list[str]:
             return [
-                *("taskset", "-c", str(max(os.sched_getaffinity(0))), "chrt", "--batch", "0"),
+                *without_polling(),
                 *("valgrind", "--quiet", "--tool=callgrind", "--compress-strings=no", "--compress-pos=no"),
                 f"--callgrind-out-file={fabric.directory / end}",
             ]

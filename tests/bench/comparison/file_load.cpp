@@ -14,6 +14,17 @@
 #include "load.hpp"
 
 namespace rpcrdma::comparison {
+namespace {
+
+/// Returns when all have ended.
+void on_threads(const std::string& count, const auto& work) {
+  std::vector<std::jthread> threads(std::stoul(count));
+  for (std::jthread& thread : threads) {
+    thread = std::jthread(work);
+  }
+}
+
+}  // namespace
 
 /// Direct reads or writes for the lab, where fio takes longer to start than to run. Threads take
 /// the file's blocks in turn, and start again at its end. Writes end with an fsync.
@@ -39,11 +50,7 @@ void load_file(Arguments arguments) {
       }
     }
   };
-  std::vector<std::jthread> threads(std::stoul(arguments[3]));
-  for (std::jthread& thread : threads) {
-    thread = std::jthread(keep_moving);
-  }
-  threads.clear();
+  on_threads(arguments[3], keep_moving);
   if (writes && ::fsync(file) != 0) {
     die("fsync failed");
   }
@@ -107,6 +114,26 @@ void load_names(Arguments arguments) {
     }
   }
   trial.report(done);
+}
+
+/// Creates and removes files with the flushes that a `sync` export needs: of the new file, and of
+/// the directory after each change.
+void load_flushed_names(Arguments arguments) {
+  const int directory = ::open(arguments[0].c_str(), O_RDONLY | O_DIRECTORY);
+  std::atomic<std::uint64_t> next = 0;
+  const Trial trial(arguments[2]);
+  const auto keep_creating = [&] {
+    while (!trial.is_over()) {
+      const std::string name = fmt::format("local-{}", next++);
+      const int file = ::openat(directory, name.c_str(), O_WRONLY | O_CREAT | O_EXCL, 0644);
+      if (::fsync(file) != 0 || ::fsync(directory) != 0 || ::close(file) != 0 ||
+          ::unlinkat(directory, name.c_str(), 0) != 0 || ::fsync(directory) != 0) {
+        die("cannot create, flush and remove a file in " + arguments[0]);
+      }
+    }
+  };
+  on_threads(arguments[1], keep_creating);
+  trial.report(next);
 }
 
 }  // namespace rpcrdma::comparison

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from .results import CEILING, OURS, Result
@@ -13,6 +13,8 @@ from .services import FILE_SIZE, MEBIBYTE, Mount, Service, Site, processor_secon
 
 # Gives one figure, from a run of about that many seconds.
 Contender = Callable[[Site, float], float]
+# The same, or with a second figure for a row's companion.
+Measure = Callable[[Site, float], float | tuple[float, float]]
 FindService = Callable[[Site], Service]
 FindMount = Callable[[Site], Mount]
 
@@ -20,9 +22,9 @@ GANESHA = "NFS-Ganesha"
 TIRPC_THREADS = (1, 4, 16, 64)
 
 NFS_SERVERS: dict[str, FindService] = {
-    OURS: lambda site: site.rpcrdmad,
+    OURS: lambda site: site.daemon(),
     GANESHA: lambda site: site.ganesha,
-    CEILING: lambda site: site.small_server("serve-hollow", "{port}"),
+    CEILING: lambda site: site.hollow_server,
 }
 MOUNTS: dict[str, FindMount] = {
     OURS: lambda site: site.our_mount,
@@ -44,8 +46,11 @@ FIO_WORKS: list[tuple[str, str, float, tuple[str, ...]]] = [
 @dataclass(frozen=True)
 class Row:
     result: Result
-    contenders: dict[str, Contender]
+    contenders: Mapping[str, Measure]
     has_baseline: bool = False  # Whether our contender can run on another build.
+    companion: Result | None = None  # For a second figure of the same runs.
+    of_baseline: Mapping[str, Measure] = field(default_factory=dict)  # More to run on that build.
+    needs_disk: bool = False
 
 
 def rate(output: str) -> float:
@@ -64,7 +69,7 @@ class NfsWork:
     def apply(self, site: Site, server: Service, seconds: float) -> str:
         name = site.file(self.file_size, "write" if self.kind == "write" else "read")
         return run(
-            *(site.programs / "compare_nfs", server.mount_port, server.port, site.export, name),
+            *(site.tools / "compare_nfs", server.mount_port, server.port, site.export, name),
             *(self.file_size, self.kind, self.size, self.depth, self.clients, seconds),
         )
 
@@ -86,7 +91,7 @@ class NfsWork:
 def server_row(name: str, title: str, work: NfsWork, target: float) -> Row:
     unit = "MiB/s" if work.size == MEBIBYTE else "/s"
     contenders = {server: work.speed(find) for server, find in NFS_SERVERS.items()}
-    return Row(Result(f"server.{name}", title, unit, GANESHA, target), contenders)
+    return Row(Result(f"server.{name}", title, unit, GANESHA, target), contenders, has_baseline=True)
 
 
 def flatness_row(name: str, title: str, base: NfsWork, grown: NfsWork) -> Row:
@@ -231,6 +236,7 @@ def rows() -> list[Row]:
         Row(
             Result("server.cpu", "CPU for a 4 KiB read", "µs", GANESHA, 4, lower_is_better=True),
             {server: small_reads.cost(NFS_SERVERS[server]) for server in (OURS, GANESHA)},
+            has_baseline=True,
         ),
         *(mount_row(*work) for work in FIO_WORKS),
         Row(
@@ -274,7 +280,7 @@ def report_idleness(site: Site) -> str:
     settling, watching = 5, 10
     fio(MOUNTS[OURS], "--rw=read", "--bs=1m")(site, 1)
     time.sleep(settling)
-    pids = {"rpcrdmad": site.rpcrdmad.pid, "mount.rpcrdma": site.our_mount.pid}
+    pids = {"rpcrdmad": site.daemon().pid, "mount.rpcrdma": site.our_mount.pid}
     before = {name: processor_seconds(pid) for name, pid in pids.items()}
     time.sleep(watching)
     lines = [f"idle: over {watching} s, from {settling} s after the last call"]

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The lab's part of tests/bench/compare, on Soft-RoCE. It prints a line for each sample:
 #   sample ROW CONTENDER OPERATIONS SECONDS
-# Its command line is: BUILD_DIRECTORY nfs|bulk, with ROUNDS and TRIAL_SECONDS in the environment.
+# Its command line is: BUILD_DIRECTORY server|our_mount|bulk, with ROUNDS and TRIAL_SECONDS in the environment.
 # shellcheck source=tests/lab/lab.sh
 source "$(dirname "$0")/../../lab/lab.sh"
 # shellcheck source=tests/lab/nfs.sh
@@ -18,53 +18,68 @@ warm_up() {
 
 # Runs on the client. Both servers export one directory, and ours is on the ports after Linux's.
 mount_each_way() {
-  local linux=vers=3,nolock,retry=0,nosharecache,proto=rdma,mountproto=tcp
+  local v3=vers=3,nolock,retry=0,nosharecache,proto=rdma,mountproto=tcp
   modprobe --all nfsv3 nfsv4 rpcrdma
-  mkdir -p /mnt/{linux,server,mount,server4,mount4}
-  mount -t nfs -o "$linux,port=20049" 192.0.2.2:/srv/export /mnt/linux
-  mount -t nfs -o "$linux,port=20050,mountport=2050" 192.0.2.2:/srv/export /mnt/server
-  mount -t rpcrdma -o vers=3,proto=rdma,port=20050 192.0.2.2:/srv/export /mnt/mount
-  mount -t nfs -o vers=4.2,proto=rdma,port=20050 192.0.2.2:/srv/export /mnt/server4
-  mount -t rpcrdma -o vers=4.2,proto=rdma,port=20050 192.0.2.2:/srv/export /mnt/mount4
+  mkdir -p /mnt/{linux,server,our_mount}.v{3,4}
+  mount -t nfs -o "$v3,port=20049" 192.0.2.2:/srv/export /mnt/linux.v3
+  mount -t nfs -o "$v3,port=20050,mountport=2050" 192.0.2.2:/srv/export /mnt/server.v3
+  mount -t rpcrdma -o vers=3,proto=rdma,port=20050 192.0.2.2:/srv/export /mnt/our_mount.v3
+  mount -t nfs -o vers=4.2,proto=rdma,port=20049 192.0.2.2:/srv/export /mnt/linux.v4
+  mount -t nfs -o vers=4.2,proto=rdma,port=20050 192.0.2.2:/srv/export /mnt/server.v4
+  mount -t rpcrdma -o vers=4.2,proto=rdma,port=20050 192.0.2.2:/srv/export /mnt/our_mount.v4
 }
 
-# time_files SECONDS ROW_SUFFIX read|write BYTES THREADS PAIRING...: runs on the client.
-time_files() {
+# time_work SCENARIO SECONDS WORK PAIRING...: runs on the client.
+time_work() {
   local pairing figures
-  for pairing in "${@:6}"; do
-    figures=$(compare_load file "/mnt/$pairing/$3" "$3" "$4" "$5" "$1")
-    if [[ $pairing == linux ]]; then
-      printf "sample lab.nfs.%s-$2 Linux $figures\n" server mount
-    else
-      echo "sample lab.nfs.$pairing-$2 rpcrdma $figures"
-      [[ $pairing == *4 ]] || echo "sample lab.nfs.${pairing}4-$2 v3 $figures"
-    fi
+  for pairing in "${@:4}"; do
+    case $3 in
+      read | write) figures=$(compare_load file "/mnt/$pairing/$3" "$3" 1048576 1 "$2") ;;
+      read4k) figures=$(compare_load file "/mnt/$pairing/read" read 4096 8 "$2") ;;
+      create) figures=$(compare_load names "/mnt/$pairing/$pairing" create "$2") ;;
+    esac
+    case $pairing in
+      linux.*) echo "sample lab.$1.$3.${pairing#*.} Linux $figures" ;;
+      *) echo "sample lab.$1.$3.${pairing#*.} rpcrdma $figures" ;;
+    esac
+    [[ $pairing != "$1.v3" ]] || echo "sample lab.$1.$3.v4 v3 $figures"
   done
 }
 
-# nfs_round SECONDS PAIRING...
+# nfs_round SCENARIO SECONDS WORKS PAIRING...
 nfs_round() {
-  on client time_files "$1" read read 1048576 1 "${@:2}"
-  on client time_files "$1" write write 1048576 1 "${@:2}"
-  on client time_files "$1" read4k read 4096 8 "${@:2}"
+  local work
+  for work in $3; do
+    on client time_work "$1" "$2" "$work" "${@:4}"
+  done
 }
 
-nfs() {
-  local round pairings=(server linux mount server4 mount4)
+# time_nfs SCENARIO WORKS PAIRING...
+time_nfs() {
+  local round pairings=("${@:3}")
   use_devices rxe rxe
   on server make_export sync,insecure
   on server sh -c "head -c 32M /dev/zero | tee $export_dir/read >$export_dir/write"
-  on server start_linux_server
+  serve_by_linux
   start_our_server rdma://192.0.2.2:20050 tcp://192.0.2.2:2050
   on client mount_each_way
-  warm_up nfs_round 1 "${pairings[@]}"
+  warm_up nfs_round "$1" 0.5 "$2" "${pairings[@]}"
   for ((round = 0; round < ROUNDS; round++)); do
-    nfs_round "$TRIAL_SECONDS" "${pairings[@]}"
+    nfs_round "$1" "$TRIAL_SECONDS" "$2" "${pairings[@]}"
     pairings=("${pairings[@]:1}" "${pairings[0]}")
   done
-  on client umount /mnt/{linux,server,mount,server4,mount4}
+  on client umount /mnt/{linux,server,our_mount}.v{3,4}
   stop_our_server
   on server stop_linux_server
+}
+
+# Linux's client on our server and on its own.
+server() {
+  time_nfs server 'read write read4k create' {server,linux}.v{3,4}
+}
+
+our_mount() {
+  time_nfs our_mount 'read write' our_mount.v3 linux.v3 our_mount.v4
 }
 
 start_library() {
@@ -117,4 +132,4 @@ bulk() {
 }
 
 install_missing "${lab_packages[@]}" >&2
-run_scenarios nfs bulk
+run_scenarios server our_mount bulk

@@ -7,20 +7,26 @@ from pathlib import Path
 from .results import Result
 from .services import run
 
+SERVER_WORKS = [
+    ("read", "1 MiB reads, depth 1", "MiB/s"),
+    ("write", "1 MiB writes, depth 1", "MiB/s"),
+    ("read4k", "4 KiB reads, depth 8", "/s"),
+    ("create", "create, close and remove", "/s"),
+]
+
 
 def rows() -> list[Result]:
-    """The part of a name between its dots is the scenario of lab.sh that measures it."""
+    """The part of a name after `lab` is the scenario of lab.sh that measures it."""
     return [
-        Result("lab.nfs.server-read", "Linux client, 1 MiB reads, depth 1", "MiB/s", "Linux", 1.0),
-        Result("lab.nfs.server-write", "Linux client, 1 MiB writes, depth 1", "MiB/s", "Linux", 1.0),
-        Result("lab.nfs.server-read4k", "Linux client, 4 KiB reads, depth 8", "/s", "Linux", 0.8),
-        Result("lab.nfs.mount-read", "our mount, 1 MiB reads, depth 1", "MiB/s", "Linux", 0.9),
-        Result("lab.nfs.mount-write", "our mount, 1 MiB writes, depth 1", "MiB/s", "Linux", 0.9),
-        Result("lab.nfs.server4-read", "Linux client on v4.2, 1 MiB reads", "MiB/s", "v3", 0.9),
-        Result("lab.nfs.server4-write", "Linux client on v4.2, 1 MiB writes", "MiB/s", "v3", 0.9),
-        Result("lab.nfs.server4-read4k", "Linux client on v4.2, 4 KiB reads", "/s", "v3", 0.9),
-        Result("lab.nfs.mount4-read", "our mount on v4.2, 1 MiB reads", "MiB/s", "v3", 0.9),
-        Result("lab.nfs.mount4-write", "our mount on v4.2, 1 MiB writes", "MiB/s", "v3", 0.9),
+        *(
+            Result(f"lab.server.{work}.{name}", f"Linux client on {version}, {title}", unit, "Linux", 1.0)
+            for name, version in (("v3", "v3"), ("v4", "v4.2"))
+            for work, title, unit in SERVER_WORKS
+        ),
+        Result("lab.our_mount.read.v3", "our mount, 1 MiB reads, depth 1", "MiB/s", "Linux", 0.9),
+        Result("lab.our_mount.write.v3", "our mount, 1 MiB writes, depth 1", "MiB/s", "Linux", 0.9),
+        Result("lab.our_mount.read.v4", "our mount on v4.2, 1 MiB reads", "MiB/s", "v3", 0.9),
+        Result("lab.our_mount.write.v4", "our mount on v4.2, 1 MiB writes", "MiB/s", "v3", 0.9),
         Result("lab.bulk.fetch", "1 MiB results, depth 4", "MiB/s", "ib_write_bw", 0.9),
         Result("lab.bulk.store", "1 MiB arguments, depth 4", "MiB/s", "ib_read_bw", 0.9),
     ]

@@ -50,7 +50,6 @@ class Trial {
 // The commands of compare_load. main.cpp lists their arguments.
 void serve_bare_tcp(Arguments arguments);
 void load_bare_tcp(Arguments arguments);
-void serve_hollow_nfs(Arguments arguments);
 void serve_hollow_mount(Arguments arguments);
 void serve_library(Arguments arguments);
 void load_library(Arguments arguments);
@@ -60,5 +59,6 @@ void load_echo(Arguments arguments);
 void load_file(Arguments arguments);
 void scan_file(Arguments arguments);
 void load_names(Arguments arguments);
+void load_flushed_names(Arguments arguments);
 
 }  // namespace rpcrdma::comparison

@@ -19,7 +19,6 @@ struct Command {
 constexpr std::array kCommands{
     Command{"serve-tcp", 2, "PORT sleep|poll", serve_bare_tcp},
     Command{"tcp", 4, "PORT sleep|poll empty|fetch|store SECONDS", load_bare_tcp},
-    Command{"serve-hollow", 1, "PORT", serve_hollow_nfs},
     Command{"serve-hollow-mount", 2, "DIRECTORY FILE_BYTES", serve_hollow_mount},
     Command{"serve-library", 1, "URL", serve_library},
     Command{"library", 5, "URL empty|fetch|store|copy BYTES DEPTH SECONDS|COUNTx", load_library},
@@ -29,6 +28,7 @@ constexpr std::array kCommands{
     Command{"file", 5, "PATH read|write BYTES THREADS SECONDS", load_file},
     Command{"scan", 3, "PATH read|mmap SECONDS", scan_file},
     Command{"names", 3, "PATH stat|open|create SECONDS", load_names},
+    Command{"flushed-names", 3, "DIRECTORY THREADS SECONDS", load_flushed_names},
 };
 
 void run_command(Arguments words) {

@@ -29,6 +29,7 @@ class Result:
     against: str
     target: float | None  # How many times better than `against` we mean to be. None for a limit.
     lower_is_better: bool = False
+    bound: float | None = None  # A figure to reach, in place of a target.
     samples: dict[str, list[float]] = field(default_factory=dict)
     # The share of the machine's processor time that other programs took meanwhile.
     disturbance: float = 0.0
@@ -48,10 +49,13 @@ class Result:
         return 1 / quotient if self.lower_is_better else quotient
 
     def rival(self) -> str:
-        """The best of the contenders whose names begin with `against`."""
-        return min((name for name in self.samples if name.startswith(self.against)), key=self.ratio)
+        """The best of the contenders whose names begin with `against`, or "" if none has run."""
+        return min((name for name in self.samples if name.startswith(self.against)), key=self.ratio, default="")
 
     def verdict(self) -> str:
+        if self.bound is not None:
+            is_met = self.median(OURS) <= self.bound if self.lower_is_better else self.median(OURS) >= self.bound
+            return f"target {spell(self.bound)}: {'met' if is_met else 'MISSED'}"
         if self.target is None:
             return f"the limit, {spell(abs(self.median(OURS) - self.median(self.rival())))} {self.unit} away"
         return f"target {self.target:.2f}x: {self.outcome(self.target)}"
@@ -80,7 +84,7 @@ def describe(result: Result) -> str:
         )
         if contender != OURS:
             line += f"{result.ratio(contender):6.2f}x"
-        if contender == result.rival():
+        if contender == (result.rival() if result.bound is None else OURS):
             line += f"  {result.verdict()}"
         lines.append(line.rstrip())
     return "\n".join(lines)

@@ -11,7 +11,7 @@ import os
 import socket
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -22,18 +22,19 @@ FILE_SIZE = 128 * MEBIBYTE
 WORK = Path("/run/compare")
 LOG = WORK / "log"
 TIMEOUT_SECONDS = 60
+SOFTRDMA_OFFSET = 1000
 
 GANESHA_CONFIG = """
 NFS_CORE_PARAM {{
-    Bind_addr = ::ffff:127.0.0.1; NFS_Port = 2049; MNT_Port = 20048; Protocols = 3;
+    Bind_addr = ::ffff:127.0.0.1; NFS_Port = 2049; MNT_Port = 20048; Protocols = 3, 4;
     Enable_UDP = false; Enable_NLM = false; Enable_RQUOTA = false;
     Plugins_Dir = "{libraries}/ganesha";
 }}
-NFSv4 {{ Graceless = true; RecoveryRoot = {work}/recovery; }}
+NFSv4 {{ Graceless = true; Only_Numeric_Owners = true; RecoveryRoot = {work}/recovery; }}
 NFS_KRB5 {{ Active_krb5 = false; }}
 EXPORT {{
-    Export_Id = 1; Path = "{export}"; Protocols = 3; Transports = TCP; SecType = sys;
-    Access_Type = RW; Squash = No_Root_Squash; FSAL {{ Name = VFS; }}
+    Export_Id = 1; Path = "{export}"; Pseudo = "{export}"; Protocols = 3, 4; Transports = TCP;
+    SecType = sys; Access_Type = RW; Squash = No_Root_Squash; FSAL {{ Name = VFS; }}
 }}
 """
 
@@ -70,7 +71,7 @@ def await_start(process: subprocess.Popen[AnyStr], ready: Callable[[], bool]) ->
     while not ready():
         if process.poll() is not None or time.monotonic() > deadline:
             raise SystemExit(f"{process.args!r} did not start:\n{LOG.read_text()[-2000:]}")
-        time.sleep(0.05)
+        time.sleep(0.01)
     return process.pid
 
 
@@ -103,10 +104,11 @@ class Site:
         run("ip", "link", "set", "lo", "up")
         run("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", "/run")
         self.export.mkdir(parents=True, exist_ok=True)
+        self.export.chmod(0o777)
         WORK.mkdir(exist_ok=True)
 
     def with_programs(self, programs: Path) -> Site:
-        """For another build's compare_load. The stand-in and its tools stay this build's."""
+        """For another build's compare_load and daemon. The NFS loads and the stand-in stay this build's."""
         other = copy.copy(self)
         other.programs = programs
         return other
@@ -120,31 +122,50 @@ class Site:
                 for _ in range(size // len(block)):
                     file.write(block)
                 os.fsync(file.fileno())
+            path.chmod(0o666)
         return path.name
+
+    def _service(self, key: tuple[str, ...], command: Callable[[int], Sequence[str | Path]]) -> Service:
+        """Starts it the first time. `command` is given a port."""
+        if key not in self._services:
+            port = 4000 + len(self._services)
+            self._services[key] = Service(start(lambda: is_listening(port), *command(port)), port, port)
+        return self._services[key]
 
     def small_server(self, command: str, *arguments: str) -> Service:
         """One of compare_load's. `{port}` in an argument stands for the port that it is given."""
-        key = (str(self.programs), command, *arguments)
-        if key not in self._services:
-            port = 4000 + len(self._services)
-            words = [argument.format(port=port) for argument in arguments]
-            pid = start(
-                lambda: is_listening(port), self.programs / "compare_load", command, *words
-            )
-            self._services[key] = Service(pid, port, port)
-        return self._services[key]
+        words = (str(self.programs / "compare_load"), command, *arguments)
+        return self._service(words, lambda port: [word.format(port=port) for word in words])
 
-    @cached_property
-    def rpcrdmad(self) -> Service:
-        exports = WORK / "exports"
-        exports.write_text(f'"{self.export}" 127.0.0.1(rw,sync,no_root_squash,insecure)\n')
-        pid = start(
-            lambda: is_listening(3049) and is_listening(20049),
-            self.programs / "rpcrdmad",
-            *("--exports", exports, "--state-dir", WORK / "state", "--control", WORK / "control"),
-            *("--listen", "tcp://127.0.0.1:3049", "--listen", "softrdma://127.0.0.1:20049"),
-        )
-        return Service(pid, 3049, 3049)
+    @property
+    def hollow_server(self) -> Service:
+        program = self.tools / "compare_calls"
+        return self._service(("hollow",), lambda port: (program, "serve-hollow", f"tcp://127.0.0.1:{port}"))
+
+    def daemon_command(self, home: Path, client: str, threads: int | None) -> list[str | Path]:
+        """All but where to listen. Its own files go into the new directory `home`."""
+        home.mkdir()
+        (home / "exports").write_text(f'"{self.export}" {client}(rw,sync,no_root_squash,insecure)\n')
+        program = self.programs / "rpcrdmad"
+        # A baseline may have one loop, and no option.
+        is_default = threads is None or (threads == 1 and "--threads" not in run(program, "--help"))
+        return [
+            *(program, "--exports", home / "exports", "--state-dir", home / "state", "--control", home / "control"),
+            *(() if is_default else ("--threads", str(threads))),
+        ]
+
+    def daemon(self, threads: int | None = None, preload: Path | None = None) -> Service:
+        """It has softrdma too, SOFTRDMA_OFFSET ports further on."""
+
+        def command(port: int) -> list[str | Path]:
+            return [
+                *("env", f"LD_PRELOAD={preload or ''}"),
+                *self.daemon_command(WORK / f"daemon-{port}", "127.0.0.1", threads),
+                *("--listen", f"softrdma://127.0.0.1:{port + SOFTRDMA_OFFSET}"),
+                *("--listen", f"tcp://127.0.0.1:{port}"),
+            ]
+
+        return self._service((str(self.programs), "rpcrdmad", str(threads), str(preload)), command)
 
     def _start_rpcbind(self) -> None:
         """Left to itself it would bind every address, so it is handed its sockets."""
@@ -191,13 +212,13 @@ class Site:
 
     def mount_ours(self, options: str) -> Mount:
         if options not in self._mounts:
-            _ = self.rpcrdmad
+            port = self.daemon().port + SOFTRDMA_OFFSET
             directory = WORK / f"ours-{len(self._mounts)}"
             directory.mkdir()
             pid = start(
                 directory.is_mount,
                 *(self.programs / "mount.rpcrdma", f"127.0.0.1:{self.export}", directory),
-                *("-o", f"proto=softrdma,foreground,{options}"),
+                *("-o", f"proto=softrdma,port={port},foreground,{options}"),
             )
             self._mounts[options] = Mount(directory, pid)
         return self._mounts[options]

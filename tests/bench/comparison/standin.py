@@ -1,4 +1,4 @@
-"""The library's two ends as processes of their own, for one run, with the stand-in device beneath."""
+"""A client and a server as processes of their own, for one run, with the stand-in device beneath."""
 
 from __future__ import annotations
 
@@ -38,9 +38,11 @@ class Fabric:
             )
 
     @contextmanager
-    def serving(self, url: str, wrapper: Sequence[str] = ()) -> Iterator[Process]:
-        program = self.site.programs / "compare_load"
-        with self.start(SERVER, *wrapper, program, "serve-library", url) as server:
+    def serving(
+        self, url: str, wrapper: Sequence[str] = (), command: Sequence[str | Path] = ()
+    ) -> Iterator[Process]:
+        command = command or (self.site.programs / "compare_load", "serve-library")
+        with self.start(SERVER, *wrapper, *command, url) as server:
             try:
                 await_start(server, lambda: bool(server.stdout and server.stdout.readline()))
                 yield server
@@ -59,6 +61,11 @@ class Fabric:
 def new_fabric(site: Site) -> Iterator[Fabric]:
     with tempfile.TemporaryDirectory(prefix="fabric.", dir=WORK) as directory:
         yield Fabric(site, Path(directory))
+
+
+def without_polling() -> tuple[str, ...]:
+    """On one processor a loop never spins, and under SCHED_BATCH it preempts nobody."""
+    return ("taskset", "-c", str(max(os.sched_getaffinity(0))), "chrt", "--batch", "0")
 
 
 def output_of(process: Process) -> str:
