@@ -282,6 +282,24 @@ TEST_F(StateTransitions, WhoeverMissesOneGraceCannotReclaimInTheNext) {
   EXPECT_TRUE(tables_.awaited.contains("prompt"));
 }
 
+TEST_F(StateTransitions, NewLocksWaitOnlyForClientsThatHeldLocks) {
+  ASSERT_TRUE(open_file(ready("reader"), "a"));
+  const ClientId before = ready("locker");
+  ASSERT_TRUE(lock(before, "a", *open_file(before, "a"), 0));
+  crash();
+  const ClientId reader = join("reader").sessionid.high;
+  const ClientId newcomer = ready("newcomer");
+  const Stateid opened = *open_file(newcomer, "a");
+  EXPECT_EQ(status_of(lock(newcomer, "a", opened, 0)), Status::grace);
+  ready("locker");
+  EXPECT_TRUE(lock(newcomer, "a", opened, 0));
+  EXPECT_EQ(status_of(open_file(newcomer, "b", wire::kShareWrite)), Status::grace);
+  const Stateid reclaimed = *open_file(reader, "a", 0, true);
+  EXPECT_EQ(begin_lock(tables_, reader, "a", {wire::LockType::write, true, 0, 1, true, reclaimed})
+                .error(),
+            Status::reclaim_bad);
+}
+
 TEST_F(StateTransitions, ReclaimsProlongGraceByOneLeaseAtMost) {
   ASSERT_TRUE(open_file(ready("a"), "a"));
   crash();

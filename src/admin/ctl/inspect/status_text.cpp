@@ -151,7 +151,7 @@ void add_state_summary(std::vector<Row>& rows, const Json& state) {
   if (const Json& grace = value_at(state, "grace"); grace.is_object()) {
     rows.push_back(
         {"grace",
-         {fmt::format("new locks wait up to {} for earlier clients: {}",
+         {fmt::format("new locks may wait up to {} for earlier clients: {}",
                       format_milliseconds(number_at(grace, "left_ms")), show(grace, "clients")),
           TextStyle::warning}});
   }

@@ -128,7 +128,7 @@ wire::Lockt::Results op_lockt(Compound& call, const wire::Lockt::Arguments& argu
   auto mirror = std::make_shared<state::LockMirror>();
   auto results =
       call.state_manager.change([&](const state::Tables& tables) -> wire::Lockt::Results {
-        if (state::in_grace(tables)) {
+        if (state::awaits_locks(tables)) {
           return {.status = Status::grace};
         }
         const auto file = tables.files.find(key_of(call.current_fh));

@@ -21,6 +21,13 @@ std::int64_t count_holders(const Records& records, Holding holding) {
       records, [&](const auto& record) { return (record.second.holdings & holding) != 0; });
 }
 
+const char* what_waits(bool locks, bool opens) {
+  if (opens) {
+    return locks ? "opens and locks" : "opens";
+  }
+  return locks ? "locks" : "deny modes";
+}
+
 void mark_unsaved(Tables& tables, const std::string& owner) {
   tables.unsaved.insert(owner);
   ++tables.record_changes;
@@ -41,6 +48,7 @@ void write_record(Tables& tables, Client& client, std::uint32_t holdings) {
 
 void stop_awaiting(Tables& tables, const std::string& owner) {
   if (const auto gone = tables.awaited.extract(owner)) {
+    tables.awaited_locks -= (gone.mapped().holdings & kLocks) != 0 ? 1U : 0U;
     tables.awaited_deny_modes -= (gone.mapped().holdings & kDenyModes) != 0 ? 1U : 0U;
   }
 }
@@ -56,8 +64,8 @@ void end_grace(Tables& tables, TimePoint now) {
   tables.deferred.log.push_back(
       {missing == 0 ? LogLevel::info : LogLevel::warn,
        "grace_ended",
-       missing == 0 ? "every client is back, so new locks are granted again"
-                    : fmt::format("new locks are granted again; clients that did not come back, "
+       missing == 0 ? "every client is back, so nothing waits for them any more"
+                    : fmt::format("nothing waits any more; clients that did not come back, "
                                   "and have lost what they held: {}",
                                   missing),
        {{"clients", missing}, {"grace_ms", in_milliseconds(length)}}});
@@ -149,23 +157,27 @@ void begin_grace(Tables& tables, Records found, TimePoint now) {
   for (const auto& [owner, record] : found) {
     length = std::max(length, std::chrono::seconds(record.lease_seconds));
   }
+  const std::int64_t locking = count_holders(found, kLocks);
   const std::int64_t denying = count_holders(found, kDenyModes);
   tables.deferred.log.push_back(
       {LogLevel::info,
        "grace_began",
        fmt::format("new {} wait up to {} s for earlier clients to reclaim: {}, of which {} held "
                    "locks and {} deny modes",
-                   denying > 0 ? "opens and locks" : "locks", length.count(), found.size(),
-                   count_holders(found, kLocks), denying),
+                   what_waits(locking > 0, denying > 0), length.count(), found.size(), locking,
+                   denying),
        {{"clients", std::ssize(found)}, {"grace_ms", in_milliseconds(length)}}});
   tables.records = found;
   tables.awaited = std::move(found);
+  tables.awaited_locks = static_cast<std::size_t>(locking);
   tables.awaited_deny_modes = static_cast<std::size_t>(denying);
   tables.grace_began = now;
   tables.grace_ends = now + length;
 }
 
 bool in_grace(const Tables& tables) { return !tables.awaited.empty(); }
+
+bool awaits_locks(const Tables& tables) { return tables.awaited_locks > 0; }
 
 Status check_grace(const Tables& tables, const Client& client, std::uint32_t holdings,
                    bool reclaim) {
@@ -179,8 +191,11 @@ Status check_grace(const Tables& tables, const Client& client, std::uint32_t hol
                          (holdings & ~found->second.holdings) == 0;
     return held_it ? Status::ok : Status::reclaim_bad;
   }
-  // Locks are advisory, so only a deny mode can conflict with a plain open (§8.4.2.1).
-  const bool must_wait = holdings == kOpens ? tables.awaited_deny_modes > 0 : in_grace(tables);
+  // Only what a reclaim could conflict with must wait (§8.4.2.1). Locks are advisory, so they
+  // conflict with no open.
+  const bool must_wait = ((holdings & kOpens) != 0 && tables.awaited_deny_modes > 0) ||
+                         ((holdings & kLocks) != 0 && awaits_locks(tables)) ||
+                         ((holdings & kDenyModes) != 0 && in_grace(tables));
   return must_wait || !client.reclaim_complete ? Status::grace : Status::ok;
 }
 

@@ -35,8 +35,8 @@ state::FileKey file_named_by(std::string_view name) {
 
 }  // namespace
 
-StoredLocks::StoredLocks(std::shared_ptr<DescriptorStore> store, Function<bool()> in_grace)
-    : store_(std::move(store)), in_grace_(std::move(in_grace)) {
+StoredLocks::StoredLocks(std::shared_ptr<DescriptorStore> store, Function<bool()> awaits_locks)
+    : store_(std::move(store)), awaits_locks_(std::move(awaits_locks)) {
   if (!store_) {
     return;
   }
@@ -81,11 +81,11 @@ bool StoredLocks::attach_earlier(state::LockMirror& mirror, const state::FileKey
 void StoredLocks::attach(state::LockMirror& mirror, const state::FileKey& file,
                          storage::LockableFile opened) {
   const bool exclusive = opened.can_take(true);
-  const bool in_grace = store_ && in_grace_();
+  const bool awaits_locks = store_ && awaits_locks_();
   std::unique_lock lock(mutex_);
   if (Stored* const stored = find_free(file, exclusive);
       stored != nullptr && attach_copy(*stored, mirror)) {
-    stored->is_earlier = mirror.has_earlier_locks = stored->is_earlier && in_grace;
+    stored->is_earlier = mirror.has_earlier_locks = stored->is_earlier && awaits_locks;
     const bool keeps_locks = stored->is_earlier;
     lock.unlock();
     if (!keeps_locks) {
@@ -112,7 +112,7 @@ void StoredLocks::attach(state::LockMirror& mirror, const state::FileKey& file,
 }
 
 bool StoredLocks::sweep() {
-  const bool in_grace = in_grace_();
+  const bool awaits_locks = awaits_locks_();
   const Clock::time_point now = Clock::now();
   std::vector<Stored> idle;
   std::unique_lock lock(mutex_);
@@ -121,7 +121,7 @@ bool StoredLocks::sweep() {
     stored.last_used = stored.user.expired() ? stored.last_used : now;
     const bool goes =
         stored.user.expired() &&
-        (stored.is_earlier ? !in_grace : now - stored.last_used >= storage::kIdleTime);
+        (stored.is_earlier ? !awaits_locks : now - stored.last_used >= storage::kIdleTime);
     if (goes) {
       idle.push_back(std::move(stored));
     }

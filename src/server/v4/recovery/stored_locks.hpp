@@ -23,7 +23,7 @@ class StoredLocks {
   /// As the unit's FileDescriptorStoreMax. systemd compares each descriptor with all the others.
   static constexpr std::size_t kCapacity = 1024;
 
-  StoredLocks(std::shared_ptr<DescriptorStore> store, Function<bool()> in_grace);
+  StoredLocks(std::shared_ptr<DescriptorStore> store, Function<bool()> awaits_locks);
 
   /// Gives the mirror, whose mutex must be held, a descriptor that is open as `opened` is: one that
   /// is stored for this file if there is any, and otherwise `opened` itself.
@@ -33,7 +33,8 @@ class StoredLocks {
   /// there is none.
   bool attach_earlier(state::LockMirror& mirror, const state::FileKey& file);
 
-  /// From now on, locks of earlier servers that nobody has claimed are released outside grace.
+  /// From now on, locks of earlier servers that nobody has claimed are released once none is
+  /// awaited.
   void begin_sweeping() { sweeper_.request(); }
 
  private:
@@ -56,7 +57,7 @@ class StoredLocks {
   bool sweep();
 
   const std::shared_ptr<DescriptorStore> store_;
-  Function<bool()> in_grace_;
+  Function<bool()> awaits_locks_;
 
   std::mutex mutex_;  ///< Never held across anything that can block.
   std::multimap<state::FileKey, Stored> stored_;

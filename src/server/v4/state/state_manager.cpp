@@ -31,7 +31,7 @@ StateManager::StateManager(const std::filesystem::path& state_directory,
       stored_locks_(std::move(descriptors),
                     [this] {
                       const std::lock_guard lock(mutex_);
-                      return state::in_grace(tables_);
+                      return state::awaits_locks(tables_);
                     }),
       clock_(std::make_unique<storage::PeriodicTask>(kTickPause, [this] { return tick(); })) {
   identity_.major_id = identity_.scope = "rpcrdma-" + records_.load_server_name();
@@ -134,7 +134,7 @@ bool StateManager::tick() {
       state::discount_pause(tables, now - *last_tick_, now);
     }
     state::expire_state(tables, now);
-    if (!state::in_grace(tables) && std::exchange(has_deferred_releases_, false)) {
+    if (!state::awaits_locks(tables) && std::exchange(has_deferred_releases_, false)) {
       state::release_all_unheld(tables);
     }
     has_unsaved = !tables.unsaved.empty();
@@ -202,7 +202,7 @@ void StateManager::release(const state::Release& released) {
   }
   std::unique_lock lock(mutex_);
   // During grace, the descriptor's other ranges may still be reclaimed.
-  if (released.mirror->has_earlier_locks && state::in_grace(tables_)) {
+  if (released.mirror->has_earlier_locks && state::awaits_locks(tables_)) {
     return;
   }
   const std::optional<LockSet> kept = state::mirrored_locks(tables_, released);

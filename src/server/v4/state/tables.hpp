@@ -303,6 +303,7 @@ struct Tables {
 
   /// The clients from before the restart that may still reclaim. It is grace while there are any.
   Records awaited;
+  std::size_t awaited_locks = 0;  ///< How many of them held any, as is the next.
   std::size_t awaited_deny_modes = 0;
   std::optional<TimePoint> grace_began;  ///< Until its end has been logged.
   TimePoint grace_ends;

@@ -235,6 +235,9 @@ void poll_waiters(Tables& tables);
 void begin_grace(Tables& tables, Records found, TimePoint now);
 bool in_grace(const Tables& tables);
 
+/// Whether a lock may yet be reclaimed. Clients that held only opens hold up nobody's locks.
+bool awaits_locks(const Tables& tables);
+
 /// Whether the grace period lets the client acquire or reclaim such state now.
 Status check_grace(const Tables& tables, const Client& client, std::uint32_t holdings,
                    bool reclaim);
