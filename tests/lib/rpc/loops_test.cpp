@@ -54,6 +54,7 @@ TEST_P(Loops, ARetransmissionOnAnotherLoopWaitsForTheOriginalOrGetsItsReply) {
   EXPECT_NE(connections().back().thread, original.thread);
   EXPECT_EQ(finish(), "");
   EXPECT_EQ(server->status().procedures.back().calls, 2U);
+  EXPECT_EQ(server->status().duplicates, 2U) << "neither had to be sent a third time";
 }
 
 TEST_P(Loops, NoCallMovesUntilAnotherLoopHasClosedTheAbandonedConnection) {
