@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <utility>
 
 #include "server/vfs/identity.hpp"
 #include "support/errors.hpp"
@@ -148,7 +149,7 @@ void DrcFile::write(std::size_t slot, std::span<const std::byte> record) {
   if (slot >= layout_.max_slots || record.size() > layout_.block_size) {
     return log_failure("it has no room for one");
   }
-  if (!stripe.begin_write()) {
+  if (!begin_write(stripe)) {
     return log_failure("its disk does not answer");
   }
   int failure = write_block(stripe.file.get(), layout_.block_size, 1 + slot, record);
@@ -156,7 +157,7 @@ void DrcFile::write(std::size_t slot, std::span<const std::byte> record) {
     resume_own_identity();  // The thread may have kept a caller's, which reserved blocks bind.
     failure = write_block(stripe.file.get(), layout_.block_size, 1 + slot, record);
   }
-  stripe.end_write();
+  end_write(stripe);
   if (failure != 0) {
     log_failure(describe_errno(failure));
   }
@@ -164,18 +165,26 @@ void DrcFile::write(std::size_t slot, std::span<const std::byte> record) {
 
 /// Waits for the right to write, with a timeout. The kernel serializes writes to a file too, but a
 /// thread that waits there cannot time out.
-bool DrcFile::Stripe::begin_write() {
-  std::unique_lock lock(mutex);
-  const auto timeout = stalled ? std::chrono::seconds(0) : kStateDiskTimeout;
-  stalled = !write_ended.wait_for(lock, timeout, [this] { return !writing; });
-  writing = true;
-  return !stalled;
+bool DrcFile::begin_write(Stripe& stripe) {
+  if (stalled_stripes_ > 0) {
+    return false;  // They are all on one disk.
+  }
+  std::unique_lock lock(stripe.mutex);
+  if (stripe.write_ended.wait_for(lock, kStateDiskTimeout, [&] { return !stripe.writing; })) {
+    stripe.writing = true;
+    return true;
+  }
+  stalled_stripes_ += std::exchange(stripe.stalled, true) ? 0 : 1;
+  return false;
 }
 
-void DrcFile::Stripe::end_write() {
-  const std::lock_guard lock(mutex);
-  writing = false;
-  write_ended.notify_one();
+void DrcFile::end_write(Stripe& stripe) {
+  const std::lock_guard lock(stripe.mutex);
+  stripe.writing = false;
+  if (std::exchange(stripe.stalled, false)) {
+    --stalled_stripes_;
+  }
+  stripe.write_ended.notify_one();
 }
 
 void DrcFile::log_failure(std::string_view cause) {

@@ -75,21 +75,20 @@ class DrcFile {
 
  private:
   struct alignas(kCacheLineSize) Stripe {
-    bool begin_write();
-    void end_write();
-
     std::filesystem::path path;
     UniqueFd file;
     std::mutex mutex;  ///< Not a timed one: GCC 12's ThreadSanitizer misses those being taken.
     std::condition_variable write_ended;
     bool writing = false;
-    bool stalled = false;
+    bool stalled = false;  ///< The write in progress has kept another waiting for too long.
   };
 
   /// Lays the records of that stripe over `blocks`.
   Result<void> read_earlier(std::size_t number, std::string& blocks);
   void log_ignored(const Stripe& stripe, const Error& error) const;
   void recreate(Stripe& stripe);
+  bool begin_write(Stripe& stripe);
+  void end_write(Stripe& stripe);
 
   /// Only the first failure is logged.
   void log_failure(std::string_view cause);
@@ -98,6 +97,7 @@ class DrcFile {
   std::shared_ptr<Logger> logger_;
   BootStamp stamp_;
   std::array<Stripe, 8> stripes_;  ///< The first is the file itself.
+  std::atomic<int> stalled_stripes_ = 0;
   std::atomic<bool> logged_failure_ = false;
 };
 
