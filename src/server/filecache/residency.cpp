@@ -1,10 +1,17 @@
 #include "server/filecache/residency.hpp"
 
+#include <fcntl.h>
+#include <fmt/core.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <charconv>
 #include <span>
+
+#include "server/vfs/inode.hpp"
 
 namespace rpcrdma::storage {
 namespace {
@@ -31,6 +38,25 @@ bool is_in_page_cache(std::byte* mapped, std::size_t size) {
   return std::ranges::all_of(page_states(mapped, size), is_cached);
 }
 
+/// A read can start the window after the one that it is in, so it reaches up to two windows ahead.
+std::size_t parts_ahead_for(int descriptor) {
+  struct stat file{};
+  if (::fstat(descriptor, &file) != 0) {
+    return Residency::kPartsAhead;
+  }
+  for (const char* disk : {".", ".."}) {  // A partition has its disk's queue.
+    const std::string path = fmt::format("/sys/dev/block/{}:{}/{}/queue/read_ahead_kb",
+                                         major(file.st_dev), minor(file.st_dev), disk);
+    const auto text = read_whole_file(AT_FDCWD, path.c_str(), 32);
+    if (std::size_t kibibytes = 0;
+        text &&
+        std::from_chars(text->data(), text->data() + text->size(), kibibytes).ec == std::errc()) {
+      return 2 * kibibytes * 1024 / Residency::kPartSize + 1;
+    }
+  }
+  return Residency::kPartsAhead;
+}
+
 }  // namespace
 
 Residency Residency::everything() {
@@ -49,14 +75,15 @@ Residency Residency::examine(int descriptor, std::uint64_t file_size, const Resi
   }
   found.file_size_ = file_size;
   found.parts_.resize(parts);
-  std::size_t cached_run = kPartsAhead;  // Read-ahead stops at the end of the file.
+  const std::size_t ahead = parts > 1 ? parts_ahead_for(descriptor) : 0;
+  std::size_t cached_run = ahead;  // Read-ahead stops at the end of the file.
   for (std::size_t part = parts; part-- > 0;) {
     const std::uint64_t offset = std::uint64_t{part} * kPartSize;
     const std::size_t size = std::min<std::uint64_t>(kPartSize, file_size - offset);
     std::byte* const start = static_cast<std::byte*>(view) + offset;
     // One page is enough to rule out most parts of a cold file.
     cached_run = is_in_page_cache(start, 1) && is_in_page_cache(start, size) ? cached_run + 1 : 0;
-    found.parts_[part] = cached_run > kPartsAhead;
+    found.parts_[part] = cached_run > ahead;
   }
   if (std::ranges::count(found.parts_, false) > 0) {
     found.pages_read_ = decltype(pages_read_)(past_end / page_size() / kPagesPerWord);

@@ -18,6 +18,8 @@ class Residency {
  public:
   /// Examining this many bytes with mincore costs about as much as one read on a worker.
   static constexpr std::size_t kPartSize = std::size_t{4} << 20;
+
+  /// How far read-ahead is taken to reach where the device does not say, as on btrfs.
   static constexpr std::size_t kPartsAhead = 4;
 
   /// Covers nothing.

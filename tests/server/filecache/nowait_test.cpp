@@ -136,7 +136,7 @@ TEST_P(AtOnce, AFileOnADiskIsReadOnlyWhereNoReadAheadWouldStart) {
   std::ofstream(top_ / "file") << std::string(cached, 'a');
   fs::resize_file(top_ / "file", cached + 4 * Residency::kPartSize);
   ASSERT_TRUE(warms_to(me_, "aaaa"));
-  EXPECT_EQ(read_nowait(me_, Residency::kPartSize), "later");
+  EXPECT_EQ(read_nowait(me_, cached - Residency::kPartSize), "later");
 
   constexpr std::size_t kLargestPage = 65536;
   fs::resize_file(top_ / "file", 2 * kLargestPage);
