@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -26,6 +27,20 @@ struct ClientState;
 }
 
 using CallId = std::uint64_t;
+
+/// Lets a client carry on for one whose process has ended, and retransmit its calls by Call::xid.
+struct ClientLineage {
+  /// Random, and the same for each client of the line. Our server's duplicate request cache knows a
+  /// client with several paths by it.
+  std::array<std::uint64_t, 2> id{};
+
+  /// Higher than any predecessor's. Our server then closes their connections.
+  std::uint32_t generation = 0;
+
+  /// Where the predecessor reached the server. The client keeps to that address
+  /// for as long as the server's name has it.
+  Address peer;
+};
 
 /// Durations must be positive.
 struct ClientOptions {
@@ -83,6 +98,8 @@ struct ClientOptions {
 
   /// Lets the device reorder its writes to memory, which on some processors doubles its speed.
   bool relaxed_ordering = true;
+
+  std::optional<ClientLineage> lineage;
 };
 
 /// Makes calls to one server. A call belongs to the client and not to a connection: a lost

@@ -2,7 +2,7 @@ pkg_check_modules(MOUNT REQUIRED IMPORTED_TARGET mount)
 
 # Caches, write-behind and locks. They do not use the wire types, so they know no NFS version.
 rpcrdma_add_layer(client
-  DIRECTORIES core dir fs inode io locks protocol
+  DIRECTORIES core dir fs inode io journal locks protocol
   USES rpcrdma rpcrdma_nfs_common rpcrdma_support)
 # In a coroutine's loop, GCC 12.2 can build a vector before it has computed the elements, which
 # silently gave Readahead::read a wrong offset. Whatever uses this layer may have coroutines too.
@@ -22,7 +22,7 @@ rpcrdma_add_layer(mount
 
 # mount.rpcrdma's life as a helper of mount(8) and umount(8), and as the process of a mount.
 rpcrdma_add_layer(helper
-  DIRECTORIES helper
+  DIRECTORIES helper keeper
   USES rpcrdma_mount rpcrdma_control
   USES_PRIVATELY PkgConfig::MOUNT PkgConfig::SYSTEMD)
 target_compile_definitions(rpcrdma_helper PRIVATE RPCRDMA_VERSION="${PROJECT_VERSION}")

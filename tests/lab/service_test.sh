@@ -283,9 +283,8 @@ an_upgrade_disturbs_no_mount() {
   on_both install_package
   [[ $(property MainPID) != "$daemon" ]] || fail 'the upgrade did not restart the daemon'
   await_progress
-  expect_equal "the mount's process" "$(mount_process)" "$mount"
-  expect_equal "the mount's program" "$(on client readlink "/proc/$mount/exe" | sed 's/.dpkg-[a-z]*//')" \
-    '/usr/sbin/mount.rpcrdma (deleted)'
+  [[ $(mount_process) != "$mount" ]] || fail 'the upgrade did not replace the worker'
+  expect_json "$(on client ask_status /mnt/srv/data --json)" '.mounts[0].outdated == false'
   finish_load
 
   daemon=$(property MainPID)

@@ -18,7 +18,7 @@ describe_machine() {
   ps -eLo pid,tid,stat,wchan:30,args || true
   ss --tcp --all --numeric --info || true
   dmesg | tail -n 100 || true
-  for pid in $(pgrep '^(rpcrdmad|mount\..*rpcr|verified_work|model_work|locker)'); do
+  for pid in $(pgrep '^(rpcrdmad|rpcrdma-keeper|mount\..*rpcr|verified_work|model_work|locker)'); do
     echo "==== process $pid, $(cat "/proc/$pid/comm")"
     ls -l "/proc/$pid/fd" || true
     for thread in "/proc/$pid/task"/*; do
@@ -26,7 +26,7 @@ describe_machine() {
       cat "$thread/stack" || true
     done
   done
-  for pid in $(pgrep '^(rpcrdmad|mount\..*rpcr)'); do
+  for pid in $(pgrep '^(rpcrdmad|rpcrdma-keeper|mount\..*rpcr)'); do
     timeout -s KILL 60 gdb -batch -nx -iex 'set debuginfod enabled off' -p "$pid" -ex 'thread apply all backtrace' || true
   done
 }

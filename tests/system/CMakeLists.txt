@@ -37,6 +37,8 @@ endforeach()
 set_tests_properties(system.recovery.a_thousand_reconnects_leave_nothing_behind PROPERTIES TIMEOUT 600)
 
 # A pass of the checker takes a minute, and several under a sanitizer. It has a watchdog of its own.
+set_tests_properties(system.takeover.kills_and_upgrades_break_no_promise
+                     system.takeover.kills_and_upgrades_break_no_promise.v3 PROPERTIES TIMEOUT 600)
 foreach(name two_mounts_keep_every_promise server_faults_break_no_promise)
   set_tests_properties(system.checker.${name} system.checker.${name}.v3 PROPERTIES TIMEOUT 600)
 endforeach()

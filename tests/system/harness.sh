@@ -125,16 +125,42 @@ mount_pid() {
   mount_answers_with .pid "$@"
 }
 
+# keeper_pid [MOUNT_POINT]
+keeper_pid() {
+  mount_answers_with .keeper_pid "$@"
+}
+
+# Kills both processes of the mount, so that neither can replace the other.
+kill_mount() {
+  local pids
+  pids=("$(mount_pid "$mount_dir")" "$(keeper_pid "$mount_dir")")
+  kill_together "${pids[@]}"
+}
+
+kill_together() {
+  local pid
+  kill -STOP "$@"
+  for pid in "$@"; do
+    wait_until 'a process to stop' is_stopped "$pid"
+  done
+  kill -KILL "$@"
+  for pid in "$@"; do
+    wait_until 'a process to end' is_gone "$pid"
+  done
+}
+
 mount_answers() {
   mount_status "${@:2}" | jq -ce "select(.pid) | $1"
 }
 
-# unmount_export [MOUNT_POINT]: also waits for its process, which is when leaks are reported.
+# unmount_export [MOUNT_POINT]: also waits for its processes, which is when leaks are reported.
 unmount_export() {
-  local pid
-  pid=$(mount_pid "${1:-$mount_dir}")
+  local pids pid
+  pids=$(mount_answers_with '.pid, .keeper_pid' "${1:-$mount_dir}")
   umount "${1:-$mount_dir}"
-  wait_until 'the process of the mount to end' is_gone "$pid"
+  for pid in $pids; do
+    wait_until 'the processes of the mount to end' is_gone "$pid"
+  done
 }
 
 # start_second_pair OPTIONS: another server, of second.export on softrdma port 2050, and its mount

@@ -5,8 +5,10 @@
 #include <vector>
 
 #include "admin/process/environment.hpp"
+#include "client/helper/daemon.hpp"
 #include "client/helper/exit_code.hpp"
 #include "client/helper/helper.hpp"
+#include "client/keeper/handover.hpp"
 #include "client/options/command_line.hpp"
 
 namespace rpcrdma::mount {
@@ -14,6 +16,9 @@ namespace {
 
 int run(const std::filesystem::path& program, std::span<const std::string_view> arguments) {
   using Action = CommandLine::Action;
+  if (!arguments.empty() && arguments.front() == kHandoverFlag) {
+    return take_over_mount(arguments);
+  }
   Result<CommandLine> command = program.filename().string().starts_with("umount.")
                                     ? parse_unmount_command_line(arguments)
                                     : parse_command_line(arguments);

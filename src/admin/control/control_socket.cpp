@@ -150,18 +150,9 @@ Result<std::unique_ptr<ControlSocket>> open_daemon_socket(EventLoop& loop, const
       });
 }
 
-Result<std::unique_ptr<ControlSocket>> open_mount_socket(EventLoop& loop,
-                                                         const std::string& mount_point,
+Result<std::unique_ptr<ControlSocket>> open_mount_socket(EventLoop& loop, const MountEntry& mount,
                                                          MountControls controls) {
-  const Result<std::vector<MountEntry>> mounts = read_mount_table();
-  if (!mounts) {
-    return mounts.error();
-  }
-  const Result<MountEntry> mount = find_mount(*mounts, mount_point);
-  if (!mount) {
-    return mount.error();
-  }
-  return open_for_mount(loop, *mount, prepare_mount_path(*mount), std::move(controls));
+  return open_for_mount(loop, mount, prepare_mount_path(mount), std::move(controls));
 }
 
 Result<std::unique_ptr<ControlSocket>> open_draining_socket(EventLoop& loop, const MountEntry& was,

@@ -33,10 +33,9 @@ class ControlSocket {
 Result<std::unique_ptr<ControlSocket>> open_daemon_socket(EventLoop& loop, const std::string& path,
                                                           DaemonControls controls);
 
-/// Call it once the file system is mounted, with type `fuse.rpcrdma`. `mount_point` is the path as
-/// the mount table shows it, so resolve it before mounting. The mount itself is never touched.
-Result<std::unique_ptr<ControlSocket>> open_mount_socket(EventLoop& loop,
-                                                         const std::string& mount_point,
+/// Call it once the file system is mounted, with type `fuse.rpcrdma`. The mount itself is never
+/// touched.
+Result<std::unique_ptr<ControlSocket>> open_mount_socket(EventLoop& loop, const MountEntry& mount,
                                                          MountControls controls);
 
 /// A second socket, by which `rpcrdmactl status` finds a process that still writes out the data of

@@ -51,10 +51,21 @@ struct DaemonControls {
   Function<StateReport()> state_report;
 };
 
+/// The code that a mount runs.
+struct MountProgram {
+  std::string path;
+  bool is_outdated = false;  ///< Another file has been installed at that path.
+  int keeper = 0;            ///< Its process id.
+  bool is_upgrading = false;
+  std::string upgrade_failure;  ///< Why the last upgrade failed, if it did.
+};
+
 /// What rpcrdmactl may ask of a mount. Every callback runs on the loop.
 struct MountControls {
   Function<ClientStatus()> status;
   Task reconnect;
+  Task upgrade;  ///< It only begins one: see `program`.
+  Function<MountProgram()> program;
   Function<std::size_t()> unwritten_bytes;
   std::string options;          ///< The mount's settings, spelled as mount options.
   std::string version = "3";    ///< Of NFS.

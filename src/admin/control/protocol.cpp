@@ -164,6 +164,16 @@ Json describe_mount(const MountEntry& mount, const MountControls& controls) {
   if (controls.server_busy && controls.server_busy()) {
     json["server_busy"] = true;
   }
+  if (controls.program) {
+    const MountProgram program = controls.program();
+    json["keeper_pid"] = program.keeper;
+    json["program"] = printable(program.path);
+    json["outdated"] = program.is_outdated;
+    json["upgrading"] = program.is_upgrading;
+    if (!program.upgrade_failure.empty()) {
+      json["upgrade_problem"] = printable(program.upgrade_failure);
+    }
+  }
   json["replayed"] = status.replayed;
   json["waiting"] = status.waiting;
   json["on_fallback"] = status.on_fallback;
@@ -319,7 +329,8 @@ std::string answer(const MountEntry& mount, const MountControls& controls, std::
   if (*command == "status") {
     return encode_message("result", describe_mount(mount, controls));
   }
-  if (!is_private_query(*command) && *command != "reconnect") {
+  const bool upgrades = *command == "upgrade" && controls.upgrade;
+  if (!is_private_query(*command) && *command != "reconnect" && !upgrades) {
     return unknown_command("mount.rpcrdma", *command);
   }
   if (privilege != Privilege::full) {
@@ -327,6 +338,10 @@ std::string answer(const MountEntry& mount, const MountControls& controls, std::
   }
   if (is_private_query(*command)) {
     return answer_private_query(*command, request, controls.history.get(), controls.options);
+  }
+  if (upgrades) {
+    controls.upgrade();
+    return encode_message("result", {{"pid", ::getpid()}});
   }
   controls.reconnect();
   return encode_message("result", Json::object());

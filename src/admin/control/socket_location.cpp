@@ -8,8 +8,11 @@
 #include <set>
 #include <vector>
 
+#include <fcntl.h>
+#include <sys/file.h>
 #include "support/errors.hpp"
 #include "support/printable.hpp"
+#include "support/unique_fd.hpp"
 
 namespace rpcrdma::control {
 namespace {
@@ -113,6 +116,20 @@ std::vector<SocketLocation> find_mount_sockets(uid_t user) {
     }
   }
   return locations;
+}
+
+std::string result_path_beside(const std::string& socket) {
+  return std::filesystem::path(socket).replace_extension(".result");
+}
+
+bool is_locked_by_a_mount(int result_file) {
+  return ::flock(result_file, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+}
+
+bool has_a_keeper(const SocketLocation& location) {
+  const UniqueFd file(::open(result_path_beside(location.path).c_str(),
+                             O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+  return is_locked_by_a_mount(file.get());
 }
 
 Result<sockaddr_un> unix_address(const std::string& path) {

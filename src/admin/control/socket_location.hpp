@@ -36,6 +36,14 @@ SocketLocation locate_mount_socket(const MountEntry& mount);
 /// table. A killed process leaves a socket that nobody listens on.
 std::vector<SocketLocation> find_mount_sockets(uid_t user);
 
+/// The file beside a mount's socket, on which its worker and its keeper hold a lock.
+std::string result_path_beside(const std::string& socket);
+bool is_locked_by_a_mount(int result_file);
+
+/// Whether a mount that does not answer at `location` is only between two workers. Only root and
+/// the mount's owner can tell.
+bool has_a_keeper(const SocketLocation& location);
+
 Result<sockaddr_un> unix_address(const std::string& path);
 
 /// The user at the other end of a connected Unix socket, from SO_PEERCRED.

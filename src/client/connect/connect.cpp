@@ -8,6 +8,8 @@
 #include "client/rpc/mount_steps.hpp"
 #include "client/v3/conversions.hpp"
 #include "client/v3/paths.hpp"
+#include "client/v3/protocol.hpp"
+#include "client/v4/mount.hpp"
 #include "nfs/v3/acl_hints.hpp"
 #include "support/printable.hpp"
 
@@ -15,12 +17,14 @@ namespace rpcrdma::client {
 namespace {
 
 std::unique_ptr<AsyncRpcClient> make_paths(const RpcEnvironment& network, Url server,
-                                           const ClientOptions& model, bool with_fallback) {
+                                           const ConnectSettings& settings, bool with_fallback) {
+  const ClientOptions& model = settings.rpc;
   ClientOptions options = one_path_like(model);
   options.connections = model.connections;
   options.hosts = model.hosts;
   options.fallback_port = with_fallback ? model.fallback_port : std::nullopt;
-  return std::make_unique<AsyncRpcClient>(network, std::move(server), std::move(options));
+  return std::make_unique<AsyncRpcClient>(network, std::move(server), std::move(options),
+                                          *settings.journal);
 }
 
 /// Connects by the named transport, or by the best that works, and says why if that is not RDMA.
@@ -36,7 +40,7 @@ Async<Result<RemoteExport>> connect_transport(const RpcEnvironment& network,
     Url url{transport, settings.host, settings.port.value_or(default_port(transport))};
     RemoteExport remote;
     // Leave the TCP fallback out while choosing: with it, the first candidate would always connect.
-    remote.rpc_client = make_paths(network, url, settings.rpc, settings.transport.has_value());
+    remote.rpc_client = make_paths(network, url, settings, settings.transport.has_value());
     Result<void> connected = co_await remote.rpc_client->connect();
     const bool wants_fallback = connected && !settings.transport && settings.rpc.fallback_port;
     if (wants_fallback && transport == Transport::tcp && !settings.port) {
@@ -47,7 +51,7 @@ Async<Result<RemoteExport>> connect_transport(const RpcEnvironment& network,
       url.port = default_port(transport);
     }
     if (wants_fallback && transport != Transport::tcp) {
-      remote.rpc_client = make_paths(network, url, settings.rpc, true);
+      remote.rpc_client = make_paths(network, url, settings, true);
       connected = co_await remote.rpc_client->connect();
     }
     if (connected) {
@@ -86,6 +90,22 @@ Async<void> ask_id_mapping(const ConnectSettings& settings, RemoteExport& remote
   }
 }
 
+/// What was learned of the server when the export was mounted.
+struct SavedExport {
+  static void fields(auto& self, auto& wire) {
+    auto& remote = self.remote;
+    wire(self.server.transport, self.server.host, self.server.port, self.limits.read_size,
+         self.limits.write_size, self.limits.file_size, self.features.umask, self.features.xattrs);
+    wire(remote.version, remote.root.handle, remote.hides_rights, remote.squashes_all,
+         remote.takes_side_programs);
+  }
+
+  RemoteExport& remote;
+  Url server;
+  Limits limits;
+  Features features;
+};
+
 void log_fallback(const RemoteExport& remote, Logger& logger) {
   logger.write(
       {.level = LogLevel::warn,
@@ -113,7 +133,27 @@ Async<Result<RemoteExport>> connect_export(const RpcEnvironment& network,
   if (!remote->fallback_notice.empty() && settings.rpc.logger) {
     log_fallback(*remote, *settings.rpc.logger);
   }
+  settings.journal->save(remote->saved, RecordKind::remote_export,
+                         SavedExport{*remote, remote->rpc_client->server(),
+                                     remote->protocol->limits(), remote->protocol->features()});
   co_return remote;
+}
+
+RemoteExport inherit_export(const RpcEnvironment& network, const ConnectSettings& settings) {
+  RemoteExport remote{.saved = settings.journal->inherit_one(RecordKind::remote_export)};
+  SavedExport saved{remote};
+  remote.saved.read(saved);
+  remote.rpc_client = make_paths(network, saved.server, settings,
+                                 settings.transport || saved.server.transport != Transport::tcp);
+  if (remote.version == NfsVersion::v3) {
+    remote.protocol = v3::make_protocol(*remote.rpc_client, saved.limits, settings.timeout_error,
+                                        settings.rpc.logger);
+    v3::vet_paths(settings, remote);
+  } else {
+    remote.protocol = v4::inherit_protocol(network, settings, remote, saved.limits, saved.features);
+  }
+  remote.rpc_client->settle_inherited_calls();
+  return remote;
 }
 
 Async<Result<RemoteExport>> connect_export(EventLoop& loop, const ConnectSettings& settings) {

@@ -20,4 +20,8 @@ Async<Result<RemoteExport>> connect_export(const RpcEnvironment& network,
                                            const ConnectSettings& settings);
 Async<Result<RemoteExport>> connect_export(EventLoop& loop, const ConnectSettings& settings);
 
+/// The export that a predecessor had connected to, from the settings' journal. It waits for
+/// nothing, so it works while the server is away. FileSystem::take_over() must follow.
+RemoteExport inherit_export(const RpcEnvironment& network, const ConnectSettings& settings);
+
 }  // namespace rpcrdma::client

@@ -26,6 +26,7 @@ void adopt(RemoteExport& remote, v4::Mounted mounted) {
   remote.protocol = std::move(mounted.protocol);
   remote.root = std::move(mounted.root);
   remote.version = mounted.version;
+  remote.takes_side_programs = mounted.takes_side_programs;
 }
 
 /// Of two errors, the one from a version that the server speaks is the more useful.

@@ -3,7 +3,7 @@
 // This directory holds what the whole client builds on: coroutines and their waits, the types that
 // belong to no NFS version, and the Context that a mount's parts share. Everything runs on the
 // mount's event loop, and calls only nfs/common and the library's public interface. The Context
-// also refers to the ServerInfo of client/protocol.
+// also refers to the ServerInfo of client/protocol, and to the Journal.
 
 #include <chrono>
 #include <cstddef>
@@ -13,6 +13,7 @@
 #include <unordered_set>
 
 #include "client/core/types.hpp"
+#include "client/journal/receipt.hpp"
 #include "client/protocol/server_info.hpp"
 #include "rpcrdma/log.hpp"
 
@@ -49,6 +50,8 @@ struct CacheSettings {
 
   /// Set only on a soft mount: how long work waits behind an abandoned call before it fails too.
   std::optional<Duration> soft_timeout;
+
+  Journal* journal = &Journal::none();
 };
 
 /// A counter that orders events on one mount. Take a value before each call: the reply may be older
@@ -88,6 +91,11 @@ class PageCache {
 /// What all the parts of one mount share.
 struct Context {
   LogicalTime next_time() noexcept { return ++last_time; }
+
+  Journal& journal() const noexcept { return *settings.journal; }
+
+  /// What a predecessor's calls did for the caller's request.
+  AsyncResult<Receipt::Outcome> earlier_outcome(const Caller& caller) const;
 
   void log(LogRecord record) const {
     if (logger) {

@@ -55,12 +55,17 @@ using FileHandle = std::string;
 /// is open.
 using OpenState = std::uint64_t;
 
+class Receipt;
+
 /// On whose behalf an operation runs.
 struct Caller {
   Credentials credentials;
   OpenState open_state = 0;
   Interruption* interruption = nullptr;  ///< Once requested, the operation ends with EINTR.
   mode_t umask = 0;
+
+  /// If set, it learns the outcome of each non-idempotent call that is made as this caller.
+  std::shared_ptr<Receipt> receipt;
 };
 
 struct Attributes {

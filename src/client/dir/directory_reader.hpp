@@ -30,6 +30,13 @@ class DirectoryReader {
   /// Checks the caller's right to read. Under close-to-open, it always asks the server.
   AsyncResult<std::unique_ptr<Listing>> open(const Caller& caller, Inode& directory);
 
+  /// A listing that a predecessor had opened.
+  std::unique_ptr<Listing> reopen(InodePtr directory, Credentials opener,
+                                  std::uint64_t cookie_verifier) {
+    return std::make_unique<Listing>(context_, directory_ops_, std::move(directory),
+                                     std::move(opener), cookie_verifier);
+  }
+
   /// The inode for an entry that the listing has just given, or null if the entry needs a lookup.
   InodePtr inode_of(const Listing& listing, const DirectoryEntry& entry);
 

@@ -30,11 +30,12 @@ constexpr std::size_t kEntriesWorthACall = 256;
 }  // namespace
 
 Listing::Listing(Context& context, DirectoryOps& directory_ops, InodePtr directory,
-                 Credentials opener)
+                 Credentials opener, std::uint64_t cookie_verifier)
     : context_(context),
       directory_ops_(directory_ops),
       directory_(std::move(directory)),
-      opener_(std::move(opener)) {}
+      opener_(std::move(opener)),
+      inherited_verifier_(cookie_verifier) {}
 
 bool Listing::is_current() const {
   return generation_ == directory_->cache.generation() && !directory_->cache.changed_since(asked_);
@@ -133,12 +134,11 @@ AsyncResult<std::span<const DirectoryEntry>> Listing::read(Interruption* interru
     co_return FileError{ELOOP};
   }
   const Caller caller{.credentials = opener_, .interruption = interruption};
-  const std::uint64_t cookie_verifier = cookie == 0 || !page_ ? 0 : page_->cookie_verifier;
+  const std::uint64_t verifier = cookie == 0 ? 0 : cookie_verifier();
   const ListDetail detail =
       context_.settings.list_with_attributes ? ListDetail::attributes : ListDetail::names;
   const LogicalTime asked = context_.next_time();
-  auto page =
-      co_await directory_ops_.list(caller, directory_->handle, cookie, cookie_verifier, detail);
+  auto page = co_await directory_ops_.list(caller, directory_->handle, cookie, verifier, detail);
   if (!page) {
     co_return page.error();
   }

@@ -23,7 +23,8 @@ class Listing {
  public:
   static constexpr std::size_t kMaxCachedEntries = 4096;
 
-  Listing(Context& context, DirectoryOps& directory_ops, InodePtr directory, Credentials opener);
+  Listing(Context& context, DirectoryOps& directory_ops, InodePtr directory, Credentials opener,
+          std::uint64_t cookie_verifier = 0);
 
   /// Gives some of the entries after `cookie`, and none only at the end. Cookie 0 starts afresh.
   /// The entries are valid until the next read. Fails with EIO for an invalid page, and with ELOOP
@@ -32,6 +33,13 @@ class Listing {
                                                     std::uint64_t cookie);
 
   Inode& directory() const noexcept { return *directory_; }
+
+  const Credentials& opener() const noexcept { return opener_; }
+
+  /// What must go with the cookies that have been given out.
+  std::uint64_t cookie_verifier() const noexcept {
+    return page_ ? page_->cookie_verifier : inherited_verifier_;
+  }
 
   /// When those entries were asked for, and when they came.
   LogicalTime asked() const noexcept { return asked_; }
@@ -58,6 +66,7 @@ class Listing {
   DirectoryOps& directory_ops_;
   InodePtr directory_;
   Credentials opener_;
+  std::uint64_t inherited_verifier_;
   std::shared_ptr<const DirectoryPage> page_;
   CycleDetector cycle_;  ///< Restarts at each seek.
   LogicalTime asked_ = 0;

@@ -82,7 +82,11 @@ AsyncResult<InodePtr> NameResolver::resolve(const Caller& caller, Inode& directo
 
 /// Removing a name changes the file's ctime, so an unchanged file has all the names that it had.
 AsyncResult<void> NameResolver::check_kernel_dentries(const Caller& caller, Inode& inode) {
-  const std::vector<KernelDentry> names = inode.kernel_dentries;
+  std::vector<KernelDentry> names;  // The inode's may change during a call.
+  names.reserve(inode.kernel_dentries.size());
+  for (const KernelDentry& dentry : inode.kernel_dentries) {
+    names.push_back({dentry.directory, dentry.name, dentry.generation, dentry.until});
+  }
   const Generation generation = inode.cache.generation();
   const Generation proven = inode.cache.generation_with_name(context_.next_time(), {});
   const TimePoint now = context_.scheduler.now();

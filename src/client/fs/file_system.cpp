@@ -4,10 +4,11 @@
 
 namespace rpcrdma::client {
 
-FileSystem::FileSystem(Scheduler& scheduler, Protocol& protocol, const LookupResult& root,
+FileSystem::FileSystem(Scheduler& scheduler, Protocol& served_by, const LookupResult& root,
                        const CacheSettings& settings, std::shared_ptr<Logger> logger,
                        WallClock wall_clock)
-    : context{scheduler, protocol, settings, std::move(logger), std::move(wall_clock)},
+    : protocol(served_by),
+      context{scheduler, protocol, settings, std::move(logger), std::move(wall_clock)},
       write_behind(context, protocol.data_ops()),
       inodes(context, root),
       export_monitor(context, protocol.metadata_ops(), root.handle),
@@ -38,5 +39,29 @@ FileSystem::FileSystem(Scheduler& scheduler, Protocol& protocol, const LookupRes
       extents(context, protocol.extent_ops(), stale_handles, attributes, write_behind),
       locks(context, protocol.lock_ops(), protocol.open_ops(), inodes, attributes),
       shutdown(context, protocol, write_behind, export_monitor) {}
+
+InheritedFiles FileSystem::take_over() {
+  for (Record& record : context.journal().inherit(RecordKind::inode_state)) {
+    NodeId nodeid = 0;
+    record.read(nodeid);
+    if (const InodePtr inode = inodes.inherited(nodeid)) {
+      WritebackErrors errors;
+      record.read(nodeid, inode->unlinked, inode->lock_losses, errors);
+      write_behind.of(*inode).inherit(errors);
+      inode->saved_state = std::move(record);
+    }
+  }
+  InheritedFiles files = opener.inherit();
+  std::set<OpenState> in_use;
+  for (const auto& [id, file] : files) {
+    in_use.insert(file->opener->open_state);
+  }
+  // Data first, so that a lock or a silly name that is being given up waits for it.
+  write_behind.inherit(inodes);
+  locks.inherit(files, in_use);
+  silly_renamer.inherit(inodes);
+  protocol.take_over(in_use);
+  return files;
+}
 
 }  // namespace rpcrdma::client

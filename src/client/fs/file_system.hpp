@@ -45,14 +45,19 @@ namespace rpcrdma::client {
 /// Arguments must outlive the operation that they are passed to. Before destroying the file system,
 /// release every file, await `shutdown.run()`, and drop every inode and listing.
 struct FileSystem {
-  FileSystem(Scheduler& scheduler, Protocol& protocol, const LookupResult& root,
+  FileSystem(Scheduler& scheduler, Protocol& served_by, const LookupResult& root,
              const CacheSettings& settings, std::shared_ptr<Logger> logger,
              WallClock wall_clock = std::chrono::system_clock::now);
   FileSystem(const FileSystem&) = delete;
   FileSystem& operator=(const FileSystem&) = delete;
   ~FileSystem() = default;
 
+  /// For a successor: takes over the errors, open files, locks, silly names and queued data of its
+  /// predecessor, and joins the server. The caller owns the files, and must release each.
+  InheritedFiles take_over();
+
   // Each member is given only those above it, so they are destroyed in a safe order.
+  Protocol& protocol;
   Context context;
   WriteBehindPool write_behind;
   InodeTable inodes;

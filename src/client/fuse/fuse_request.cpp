@@ -47,7 +47,8 @@ FuseRequest::FuseRequest(Incoming& incoming, FuseInodePtr about)
       fuse_inode(std::move(about)),
       inode(fuse_inode->inode),
       header_(incoming.request.header),
-      responder_(incoming.responder),
+      responder_(std::move(incoming.responder)),
+      receipt_(incoming.is_inherited ? files().context.journal().inherit_receipt(id()) : nullptr),
       entry_(mount.watchdog.add(header_.unique, thread())) {}
 
 FuseRequest::FuseRequest(FuseRequest&& other) noexcept
@@ -56,6 +57,7 @@ FuseRequest::FuseRequest(FuseRequest&& other) noexcept
       inode(std::move(other.inode)),
       header_(other.header_),
       responder_(std::exchange(other.responder_, std::nullopt)),
+      receipt_(std::move(other.receipt_)),
       entry_(other.entry_) {}
 
 FuseRequest::~FuseRequest() { invariant(!responder_, "every request gets a reply"); }
@@ -63,6 +65,23 @@ FuseRequest::~FuseRequest() { invariant(!responder_, "every request gets a reply
 Responder FuseRequest::finish() {
   mount.watchdog.remove(entry_);
   return *std::exchange(responder_, std::nullopt);
+}
+
+const std::shared_ptr<client::Receipt>& FuseRequest::receipt() {
+  if (client::Journal& journal = files().context.journal();
+      !receipt_ && journal.arena() != nullptr) {
+    receipt_ = std::make_shared<client::Receipt>(journal, id());
+  }
+  return receipt_;
+}
+
+AsyncResult<bool> FuseRequest::is_done() {
+  const client::Caller caller{.interruption = interruption(), .receipt = receipt_};
+  const auto earlier = co_await files().context.earlier_outcome(caller);
+  if (!earlier) {
+    co_return earlier.error();
+  }
+  co_return *earlier == client::Receipt::Outcome::done;
 }
 
 void FuseRequest::watch_processes(std::span<const pid_t> processes) {

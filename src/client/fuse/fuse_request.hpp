@@ -45,6 +45,20 @@ class FuseRequest {
   /// The same, for an operation in which the kernel has checked permission on a second inode too.
   client::Caller caller(const Inode& other) const;
 
+  RequestId id() const noexcept { return header_.unique; }
+
+  /// For a request that must not take effect twice. Null if the mount can have no successor.
+  const std::shared_ptr<client::Receipt>& receipt();
+
+  /// A caller with that receipt.
+  client::Caller once(client::Caller caller) {
+    caller.receipt = receipt();
+    return caller;
+  }
+
+  /// Whether a predecessor's call, made as once(), has done what this request asks.
+  AsyncResult<bool> is_done();
+
   MountPointDentries::Requester requester() const noexcept { return {thread(), header_.uid}; }
 
   /// For a lock wait, which any signal ends, as it would for a local lock. Returns the interruption
@@ -106,6 +120,7 @@ class FuseRequest {
 
   fuse_in_header header_;
   std::optional<Responder> responder_;
+  std::shared_ptr<client::Receipt> receipt_;
   Watchdog::Entry entry_;
 };
 

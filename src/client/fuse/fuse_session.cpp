@@ -12,6 +12,7 @@
 #include "client/fuse/kernel/mount_point.hpp"
 #include "client/fuse/memory_reserve.hpp"
 #include "client/fuse/ops/operations.hpp"
+#include "client/fuse/takeover.hpp"
 #include "client/options/settings.hpp"
 
 namespace rpcrdma::mount {
@@ -27,11 +28,22 @@ constexpr int kMaxQueuedRequests = 4096;
 constexpr Duration kReserveRetry = std::chrono::seconds(1);
 constexpr Duration kJobPoll = std::chrono::milliseconds(1);
 
-/// How long unwritten data waits for a silent server after we were told to stop, or after a forced
-/// unmount. The kernel does not say whether an unmount was forced, but only a forced one cuts off a
-/// process that is using the mount.
+/// How long unwritten data waits for a silent server after we were told to stop. After an unmount
+/// it waits without end, even after a forced one: that also cuts off the users of every bind mount,
+/// and the kernel does not say which was meant.
 constexpr Duration kTimeoutWhenStopped = std::chrono::seconds(15);
-constexpr Duration kTimeoutWhenForced = std::chrono::seconds(1);
+
+/// What a successor needs of the session.
+struct SavedSession {
+  static void fields(auto& self, auto& wire) {
+    wire(self.file_system, self.minor_version, self.alias_directory, self.is_stopped);
+  }
+
+  std::uint64_t file_system = 0;
+  std::uint32_t minor_version = 0;
+  std::string alias_directory;
+  bool is_stopped = false;
+};
 
 Attachment attachment_of(const std::string& source, const std::string& mount_point,
                          const GenericFlags& flags, const client::FileSystem& files) {
@@ -69,6 +81,20 @@ struct FuseSession::State {
         changed(event_loop),
         reserve_timer(event_loop) {}
 
+  void configure(const Options& options) {
+    mount.server_locks = options.locks;
+    mount.wait_for_writes = options.wait_for_writes;
+    mount.caches_attributes =
+        options.cache.files.min > Duration::zero() && options.cache.files.max > Duration::zero();
+  }
+
+  void save() {
+    mount.files.context.journal().save(
+        saved, client::RecordKind::fuse_session,
+        SavedSession{location ? location->file_system : 0, mount.minor_version.value_or(0),
+                     std::string(kernel.alias_directory()), is_stopped});
+  }
+
   Result<void> attach(const Attachment& attachment) {
     const std::string& mount_point = attachment.mount_point;
     Result<UniqueFd> attached = attach_mount(attachment);
@@ -77,6 +103,19 @@ struct FuseSession::State {
     }
     device.adopt(std::move(*attached));
     location = MountLocation{mount_point, file_system_of(AT_FDCWD, mount_point.c_str())};
+    return start_serving();
+  }
+
+  void use_kernel() {
+    kernel.attach(location->mount_point, location->file_system, *mount.minor_version);
+    mount.shrinker.start(location->mount_point, location->file_system);
+  }
+
+  Result<void> start_serving() {
+    if (!kernel.start_threads(device.descriptor())) {
+      return cannot_mount(location->mount_point, EAGAIN,
+                          "no thread can be started; raise the task limit");
+    }
     auto watched = loop.watch(device.descriptor(), {.readable = true},
                               [this](Readiness ready) { on_ready(ready); });
     if (!watched) {
@@ -89,15 +128,13 @@ struct FuseSession::State {
 
   void receive(int most = kRequestsPerTurn) {
     for (int turn = 0; turn < most && (throttle.is_open() || !serving); ++turn) {
-      if (mount.received.empty()) {
-        mount.received = mount.files.write_behind.allocate(kMaxRequestSize);
-      }
+      const std::span<std::byte> buffer = mount.inbox.buffer();
       if (!short_of_memory && MemoryReserve::is_spent()) {
         set_short_of_memory(true);
       }
-      const FuseDevice::Received received = device.read(mount.received.bytes());
+      const FuseDevice::Received received = device.read(buffer);
       if (received.ended) {
-        disconnected();
+        stop();
         return;
       }
       if (received.size == 0) {
@@ -105,7 +142,9 @@ struct FuseSession::State {
         return;
       }
       const bool was_initialized = mount.minor_version.has_value();
-      dispatch(mount, received.size);
+      if (std::optional<Inbox::Item> item = mount.inbox.take(device, received.size)) {
+        dispatch(mount, std::move(*item));
+      }
       if (!was_initialized) {
         changed.notify_all();
       }
@@ -114,7 +153,7 @@ struct FuseSession::State {
 
   void on_ready(Readiness ready) {
     if (ready.broken && !throttle.is_open()) {
-      disconnected();
+      stop();
     } else {
       receive();
     }
@@ -126,17 +165,10 @@ struct FuseSession::State {
     }
   }
 
-  void disconnected() {
-    if (mount.watchdog.sees_a_user()) {
-      mount.files.shutdown.limit_wait(kTimeoutWhenForced);
-    }
-    stop();
-  }
-
   void set_short_of_memory(bool is_short) {
     if (std::exchange(short_of_memory, is_short) != is_short) {
       mount.files.write_behind.set_short_of_memory(is_short);
-      throttle.set_limit(is_short ? kMaxRequestSize : WriteThrottle::kLimit);
+      throttle.set_limit(is_short ? client::kMaxTransferSize : WriteThrottle::kLimit);
     }
     if (is_short) {
       reserve_timer.start(kReserveRetry, [this] { set_short_of_memory(!MemoryReserve::renew()); });
@@ -150,12 +182,14 @@ struct FuseSession::State {
   }
 
   /// An unmount goes by path, but after a lazy unmount the path may lead to another mount.
-  void detach() {
+  void detach(const Task& on_closing) {
     // If the kernel has already unmounted, do not touch the path. During an expiry, autofs blocks
     // the path's users until umount has ended, and umount waits for us.
     const bool is_mounted =
         !device.has_ended() &&
         file_system_of(AT_FDCWD, location->mount_point.c_str()) == location->file_system;
+    kernel.stop_threads();
+    on_closing();
     device.close();
     if (is_mounted) {
       detach_mount(location->mount_point);
@@ -171,6 +205,8 @@ struct FuseSession::State {
   EventLoop::Watch watch;
   client::Condition changed;
   std::optional<MountLocation> location;
+  client::Record saved;
+  bool is_stopped = false;
   bool serving = false;
   bool short_of_memory = false;
   Timer reserve_timer;
@@ -187,13 +223,7 @@ FuseSession::~FuseSession() = default;
 Async<Result<void>> FuseSession::mount(const std::string& source, const std::string& mount_point,
                                        const Options& options) {
   MountState& mount = state_->mount;
-  mount.server_locks = options.locks;
-  mount.wait_for_writes = options.wait_for_writes;
-  mount.caches_attributes =
-      options.cache.files.min > Duration::zero() && options.cache.files.max > Duration::zero();
-  if (!state_->kernel.start_threads()) {
-    co_return cannot_mount(mount_point, EAGAIN, "no thread can be started; raise the task limit");
-  }
+  state_->configure(options);
   const Result<void> attached =
       state_->attach(attachment_of(source, mount_point, options.flags, mount.files));
   if (!attached) {
@@ -210,8 +240,8 @@ Async<Result<void>> FuseSession::mount(const std::string& source, const std::str
     co_return cannot_mount(mount_point, EPROTO,
                            "this kernel's FUSE is too old; use Linux 4.20 or later");
   }
-  state_->kernel.attach(mount_point, state_->location->file_system, *mount.minor_version);
-  mount.shrinker.start(mount_point, state_->location->file_system);
+  state_->save();
+  state_->use_kernel();
   // The first job of our threads keeps the mount busy, which would fail an immediate unmount.
   while (state_->serving && state_->kernel.busy()) {
     co_await state_->changed.wait(nullptr, kJobPoll);
@@ -219,7 +249,36 @@ Async<Result<void>> FuseSession::mount(const std::string& source, const std::str
   co_return {};
 }
 
-Async<void> FuseSession::serve() {
+Result<void> FuseSession::take_over(UniqueFd device, const std::string& mount_point,
+                                    const Options& options, bool suspects_requests) {
+  State& state = *state_;
+  state.configure(options);
+  state.saved = state.mount.files.context.journal().inherit_one(client::RecordKind::fuse_session);
+  SavedSession saved;
+  state.saved.read(saved);
+  state.location = State::MountLocation{mount_point, saved.file_system};
+  state.mount.minor_version = saved.minor_version;
+  state.kernel.set_alias_directory(saved.alias_directory);
+  if (device) {
+    state.device.adopt(std::move(device));
+  }
+  if (!saved.is_stopped && !state.device.has_ended()) {
+    if (Result<void> started = state.start_serving(); !started) {
+      return started;
+    }
+    state.use_kernel();
+  }
+  restart_requests(state.mount, inherit_mount_state(state.mount), suspects_requests);
+  if (saved.is_stopped) {
+    stop();
+  }
+  return {};
+}
+
+int FuseSession::device() const { return state_->device.descriptor(); }
+dev_t FuseSession::file_system() const { return state_->location->file_system; }
+
+Async<void> FuseSession::serve(Task on_closing) {
   MountState& mount = state_->mount;
   while (state_->serving) {
     co_await state_->changed.wait(nullptr);
@@ -233,7 +292,7 @@ Async<void> FuseSession::serve() {
   }
   co_await mount.finish();
   if (state_->location) {
-    state_->detach();
+    state_->detach(on_closing);
   }
 }
 
@@ -243,6 +302,8 @@ bool FuseSession::has_ended() const {
 }
 
 void FuseSession::stop() {
+  state_->is_stopped = true;
+  state_->save();
   state_->mount.files.shutdown.limit_wait(kTimeoutWhenStopped);
   state_->stop();
 }

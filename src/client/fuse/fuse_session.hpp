@@ -15,6 +15,7 @@
 #include "client/fs/file_system.hpp"
 #include "client/options/options.hpp"
 #include "rpcrdma/event_loop.hpp"
+#include "support/unique_fd.hpp"
 
 namespace rpcrdma::mount {
 
@@ -29,9 +30,19 @@ class FuseSession {
   client::Async<Result<void>> mount(const std::string& source, const std::string& mount_point,
                                     const Options& options);
 
+  /// For a successor, in place of mount(). `device` is empty if the mount has ended. After a
+  /// failure the process must exit at once, with no destructor run. `suspects_requests` is as for
+  /// restart_requests().
+  Result<void> take_over(UniqueFd device, const std::string& mount_point, const Options& options,
+                         bool suspects_requests);
+
+  /// /dev/fuse, or a negative number; and the mount's device number.
+  int device() const;
+  dev_t file_system() const;
+
   /// Serves until the mount ends, and releases what the kernel held. Shut the file system down
-  /// next.
-  client::Async<void> serve();
+  /// next. `on_closing` must have every other holder of the device close it.
+  client::Async<void> serve(Task on_closing);
 
   /// Whether the kernel will send no more requests.
   bool has_ended() const;

@@ -6,6 +6,7 @@
 #include "client/fuse/device/fuse_device.hpp"
 #include "client/fuse/device/kernel_request.hpp"
 #include "client/fuse/device/replies.hpp"
+#include "client/journal/journal.hpp"
 #include "rpcrdma/buffer.hpp"
 
 namespace rpcrdma::mount {
@@ -16,23 +17,29 @@ struct MountState;
 /// the kernel took the reply, which it does not once the connection has ended.
 class [[nodiscard]] Responder {
  public:
-  Responder(FuseChannel& channel, std::uint64_t unique) noexcept
-      : channel_(&channel), unique_(unique) {}
+  /// `saved` is the request's record, which is erased after the reply.
+  Responder(FuseChannel& channel, std::uint64_t unique, client::Record saved) noexcept
+      : channel_(&channel), unique_(unique), saved_(std::move(saved)) {}
 
   /// Zero stands for success with no body.
-  void error(int number) const { (void)channel_->reply(unique_, number); }
+  void error(int number) { (void)reply(number, {}, {}); }
 
-  bool bytes(ByteView first, ByteView second = {}) const {
-    return channel_->reply(unique_, 0, first, second) == 0;
-  }
+  bool bytes(ByteView first, ByteView second = {}) { return reply(0, first, second); }
   template <typename Struct>
-  bool send(const Struct& body) const {
+  bool send(const Struct& body) {
     return bytes(view_of(body));
   }
 
  private:
+  bool reply(int error, ByteView first, ByteView second) {
+    const bool is_taken = channel_->reply(unique_, error, first, second) == 0;
+    saved_.erase();
+    return is_taken;
+  }
+
   FuseChannel* channel_;
   std::uint64_t unique_;
+  client::Record saved_;
 };
 
 /// A request on its way to its handler. The parts of `request` are gone by the handler's first
@@ -48,7 +55,8 @@ struct Incoming {
   MountState& mount;
   KernelRequest request;
   Responder responder;
-  Buffer data;  ///< Of a WRITE.
+  Buffer data;                ///< Of a WRITE.
+  bool is_inherited = false;  ///< A predecessor has read it, and may have begun on it.
 };
 
 /// The handler of each opcode, or null.

@@ -28,7 +28,37 @@ std::span<const pid_t> FuseFile::processes() {
 void MountState::note_direct(FuseFile& handle) {
   if (!std::exchange(handle.direct, true)) {
     cache.note_direct_open(*handle.fuse_inode);
+    save(handle);
   }
+}
+
+void MountState::add_handle(FuseFile handle) {
+  const std::uint64_t fh = handle.fh;
+  FuseFile& added = handles[fh] = std::move(handle);
+  added.note_user(added.opener);
+  cache.opened(added.fuse_inode, *added.file, added.opener);
+  if (added.direct) {
+    cache.note_direct_open(*added.fuse_inode);
+  }
+  save(added);
+}
+
+void MountState::save(FuseFile& handle) const {
+  files.context.journal().save(handle.saved, client::RecordKind::file_handle,
+                               handle.file->saved.id(), handle);
+}
+
+void MountState::save(FuseDirectory& directory) const {
+  const client::Listing& listing = *directory.listing;
+  files.context.journal().save(directory.saved, client::RecordKind::directory_handle, directory.fh,
+                               directory.opened_by, listing.directory().nodeid, listing.opener(),
+                               listing.cookie_verifier());
+}
+
+/// A predecessor's threads may release their aliases after we have opened ours.
+std::uint64_t MountState::own_alias_handle() const {
+  const client::Arena* const arena = files.context.journal().arena();
+  return kAliasHandle | (arena != nullptr ? arena->header().workers : 0);
 }
 
 void MountState::add_lookup(const client::Inode& parent, std::string_view name,
@@ -46,6 +76,7 @@ void MountState::add_lookup(const client::Inode& parent, std::string_view name,
 void MountState::close_handle(std::uint64_t number) {
   if (auto entry = handles.extract(number)) {
     FuseFile& handle = entry.mapped();
+    handle.saved.erase();
     cache.closed(handle.fuse_inode, *handle.file, handle.direct);
     files.opener.release(std::move(handle.file));
   }

@@ -13,6 +13,7 @@
 #include "client/fuse/cache/kernel_cache.hpp"
 #include "client/fuse/cache/mount_point_dentries.hpp"
 #include "client/fuse/device/fuse_device.hpp"
+#include "client/fuse/inbox.hpp"
 #include "client/fuse/ops/open_retries.hpp"
 #include "client/fuse/watchdog.hpp"
 #include "client/fuse/write_throttle.hpp"
@@ -20,11 +21,14 @@
 
 namespace rpcrdma::mount {
 
-/// The largest write, and a page for its headers.
-inline constexpr std::size_t kMaxRequestSize = client::kMaxTransferSize + 4096;
+/// The `fh` of an open by one of our own threads has this bit, and the worker's number. Other opens
+/// are numbered from 1.
+inline constexpr std::uint64_t kAliasHandle = std::uint64_t{1} << 63;
+constexpr bool is_alias_handle(std::uint64_t fh) noexcept { return (fh & kAliasHandle) != 0; }
 
-/// The `fh` of an open by one of our own threads. Other opens are numbered from 1.
-inline constexpr std::uint64_t kNoHandle = 0;
+/// The kernel's request whose reply gives the kernel what a record describes. If that request is
+/// still unanswered, a successor discards the record.
+using RequestId = std::uint64_t;
 
 /// An open regular file, which the kernel refers to by its `fh`.
 struct FuseFile {
@@ -39,6 +43,12 @@ struct FuseFile {
   void note_user(pid_t thread);
   std::span<const pid_t> processes();
 
+  static void fields(auto& self, auto& wire) {
+    wire(self.fh, self.opened_by, self.opener, self.is_retry, self.direct);
+  }
+
+  std::uint64_t fh = 0;
+  RequestId opened_by = 0;
   client::OpenFilePtr file;
   FuseInodePtr fuse_inode;
   pid_t opener = 0;
@@ -48,11 +58,26 @@ struct FuseFile {
   std::vector<pid_t> users;                 ///< The latest few.
   /// The first so many `users` are process ids, and the rest thread ids.
   std::size_t resolved_users = 0;
+  client::Record saved;
+};
+
+/// An open directory, likewise.
+struct FuseDirectory {
+  std::uint64_t fh = 0;
+  RequestId opened_by = 0;
+  std::shared_ptr<client::Listing> listing;
+  client::Record saved;
 };
 
 /// The state that all of a mount's request handlers share.
 struct MountState {
+  /// Call it before the reply. If the reply fails, undo it with close_handle().
+  void add_handle(FuseFile handle);
   void note_direct(FuseFile& handle);
+  void save(FuseFile& handle) const;
+  void save(FuseDirectory& directory) const;
+  std::uint64_t own_alias_handle() const;
+
   /// Call it for each reply that gives the kernel the inode under that name. It adds one to
   /// nlookup.
   void add_lookup(const client::Inode& parent, std::string_view name,
@@ -77,18 +102,17 @@ struct MountState {
   bool ending = false;  ///< The requests that are left are being interrupted.
   /// Of the kernel's protocol, once INIT has come.
   std::optional<unsigned> minor_version;
-  /// The buffer of the request that is being dispatched. A large WRITE takes the buffer over.
-  Buffer received;
+  Inbox inbox{files.context.journal()};
 
   FuseInodeTable fuse_inodes;
-  MountPointDentries mount_point_dentries;
+  MountPointDentries mount_point_dentries{files.context.journal()};
   std::unordered_map<std::uint64_t, FuseFile> handles;
-  std::unordered_map<std::uint64_t, std::shared_ptr<client::Listing>> listings;
-  std::uint64_t last_handle = kNoHandle;
+  std::unordered_map<std::uint64_t, FuseDirectory> listings;
+  std::uint64_t last_handle = 0;
 
   BackgroundTasks background{scheduler};
   KernelCache cache{scheduler, files, kernel, fuse_inodes, background};
-  OpenRetries retries{scheduler, files.lookups, files.opener, kernel};
+  OpenRetries retries{scheduler, files.context.journal(), files.lookups, files.opener, kernel};
   InodeShrinker shrinker{channel, fuse_inodes, files.context.settings.max_inodes};
   Watchdog watchdog{scheduler, files.context.server};
   client::TaskGroup operations{scheduler};

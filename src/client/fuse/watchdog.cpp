@@ -40,11 +40,6 @@ void Watchdog::note_signal(std::uint64_t unique) {
   }
 }
 
-bool Watchdog::sees_a_user() const {
-  return std::ranges::any_of(watched_,
-                             [](const Watched& watched) { return watched.wait != WaitKind::page; });
-}
-
 void Watchdog::interrupt_all() {
   for (Watched& watched : watched_) {
     watched.interrupt();

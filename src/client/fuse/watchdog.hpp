@@ -57,9 +57,6 @@ class Watchdog {
   /// unknown request has had its reply.
   void note_signal(std::uint64_t unique);
 
-  /// Whether some request shows that a process is still using the mount.
-  bool sees_a_user() const;
-
   void interrupt_all();
 
  private:

@@ -5,9 +5,11 @@
 
 namespace rpcrdma::mount {
 
-/// The main function of the process that serves one mount: connects, mounts, serves until the
-/// unmount, and writes out queued data. The mount point must be a resolved path. Returns the exit
-/// code.
+/// Makes this process the keeper of a new mount, and starts its worker. The mount point must be a
+/// resolved path. Returns the exit code, in each of the processes.
 int serve_mount(CommandLine& command, Daemonizer& daemonizer);
+
+/// The same for a process that a live mount has started, whose arguments begin with kHandoverFlag.
+int take_over_mount(std::span<const std::string_view> arguments);
 
 }  // namespace rpcrdma::mount

@@ -60,6 +60,13 @@ void Daemonizer::detach() {
     return;
   }
   ::prctl(PR_SET_PDEATHSIG, 0);
+  leave_terminal();
+  [[maybe_unused]] const ssize_t notified = ::write(pipe_.get(), "", 1);
+  pipe_.reset();
+}
+
+void leave_terminal() {
+  (void)std::signal(SIGHUP, SIG_IGN);
   ::setsid();
   (void)std::fflush(nullptr);
   [[maybe_unused]] const int moved = ::chdir("/");
@@ -67,8 +74,11 @@ void Daemonizer::detach() {
   for (int standard = STDIN_FILENO; standard <= STDERR_FILENO; ++standard) {
     ::dup2(null.get(), standard);
   }
-  [[maybe_unused]] const ssize_t notified = ::write(pipe_.get(), "", 1);
-  pipe_.reset();
+}
+
+bool outlives_terminal() {
+  struct sigaction action{};
+  return ::sigaction(SIGHUP, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
 }
 
 }  // namespace rpcrdma::mount

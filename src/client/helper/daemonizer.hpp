@@ -5,7 +5,7 @@
 
 namespace rpcrdma::mount {
 
-/// Forks into the parent, which the user waits for, and the child, which serves the mount.
+/// Forks into the parent, which the user waits for, and the child, which keeps the mount.
 class Daemonizer {
  public:
   /// Call it before opening any device or starting any thread: neither survives a fork.
@@ -26,5 +26,11 @@ class Daemonizer {
   pid_t child_ = 0;
   UniqueFd pipe_;
 };
+
+/// Gives up the session, the working directory and the standard descriptors, and ignores SIGHUP.
+void leave_terminal();
+
+/// True after that, under nohup(1), and in the programs that such a process starts.
+bool outlives_terminal();
 
 }  // namespace rpcrdma::mount

@@ -67,7 +67,8 @@ bool ExistingMount::is_dead() const {
   // Only a stat that fails in the kernel proves that a mount is dead. On a live mount that stat
   // would wait for the server, so ask the mount's process first.
   const Result<DaemonState> state = ask();
-  if (state ? !state->unmounted : state.error().code == ErrorCode::timed_out) {
+  if (state ? !state->unmounted
+            : state.error().code == ErrorCode::timed_out || control::has_a_keeper(location_)) {
     return false;
   }
   struct statx status{};

@@ -23,6 +23,9 @@ class MountLock {
 
   void release();
 
+  /// After a fork: the child holds the lock, and releases it.
+  void leave_to_child() { file_.reset(); }
+
  private:
   std::string path_;
   UniqueFd file_;

@@ -4,9 +4,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <filesystem>
 #include <limits>
 
+#include <sys/file.h>
 #include "admin/control/socket_location.hpp"
 
 namespace rpcrdma::mount {
@@ -15,8 +15,10 @@ namespace {
 /// Written at the start, so that the result needs no new space in a /run that has since filled up.
 constexpr std::uint64_t kNoResultYet = std::numeric_limits<std::uint64_t>::max();
 
-std::string result_path_beside(const std::string& socket) {
-  return std::filesystem::path(socket).replace_extension(".result");
+/// A file with no link means that a later mount has taken the name.
+bool has_a_name(const UniqueFd& file) {
+  struct stat status{};
+  return ::fstat(file.get(), &status) == 0 && status.st_nlink > 0;
 }
 
 bool write_result(const UniqueFd& file, std::uint64_t value) {
@@ -25,33 +27,36 @@ bool write_result(const UniqueFd& file, std::uint64_t value) {
 
 }  // namespace
 
-ResultWriter::ResultWriter(const control::MountEntry& mount) {
+UniqueFd create_result_file(const control::MountEntry& mount) {
   const Result<std::string> socket = control::prepare_mount_path(mount);
   if (!socket) {
-    return;
+    return {};
   }
-  path_ = result_path_beside(*socket);
+  const std::string path = control::result_path_beside(*socket);
   // An earlier mount with our device number may still be draining, and keeps its own file.
-  ::unlink(path_.c_str());
-  file_ = UniqueFd(::open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
-  if (!write_result(file_, kNoResultYet)) {
-    remove();
+  ::unlink(path.c_str());
+  UniqueFd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  if (!write_result(file, kNoResultYet) || ::flock(file.get(), LOCK_EX) != 0) {
+    ::unlink(path.c_str());
+    return {};
+  }
+  return file;
+}
+
+void record_result(const UniqueFd& file, const control::MountEntry& mount,
+                   std::uint64_t lost_bytes) {
+  write_result(file, lost_bytes);
+  if (const Result<std::string> socket = control::prepare_mount_path(mount);
+      socket && has_a_name(file)) {
+    ::unlink(control::result_path_beside(*socket).c_str());
   }
 }
 
-void ResultWriter::record(std::uint64_t lost_bytes) const { write_result(file_, lost_bytes); }
-
-void ResultWriter::remove() {
-  // A file with no link means that a later mount has taken the name.
-  if (struct stat status{}; ::fstat(file_.get(), &status) == 0 && status.st_nlink > 0) {
-    ::unlink(path_.c_str());
-  }
-  file_.reset();
-}
+bool ResultReader::is_current() const { return has_a_name(file_); }
 
 std::optional<ResultReader> ResultReader::open(const control::MountEntry& mount) {
   // Root may be unmounting for a user, who can put anything at this path.
-  const std::string path = result_path_beside(control::locate_mount_socket(mount).path);
+  const std::string path = control::result_path_beside(control::locate_mount_socket(mount).path);
   UniqueFd file(::open(path.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
   struct stat status{};
   if (::fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode) ||

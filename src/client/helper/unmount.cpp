@@ -8,7 +8,8 @@
 #include <array>
 #include <utility>
 
-#include "client/fuse/device/attachment.hpp"
+#include <thread>
+#include "client/fuse/device/programs.hpp"
 #include "client/fuse/kernel/mount_point.hpp"
 #include "client/helper/existing_mount.hpp"
 #include "client/helper/exit_code.hpp"
@@ -26,7 +27,7 @@ int detach_from_tree(const std::string& mount_point, const std::string& letters)
   const bool lazy = letters.find('l') != std::string::npos;
   const std::string flags = root ? "-ic" + letters : lazy ? "-uz" : "-u";
   const Result<bool> worked =
-      run_program({root ? "/bin/umount" : "fusermount3", flags, "--", mount_point});
+      run_program({{root ? "/bin/umount" : "fusermount3", flags, "--", mount_point}});
   if (!worked) {
     return fail(worked.error(), kExitSystemError);
   }
@@ -66,6 +67,18 @@ bool wait_for_exit(const ExistingMount& mount, pid_t id, const UniqueFd& process
   return exits_within(process, -1);
 }
 
+/// The same for the keeper, and for any worker that follows the one that we knew.
+bool wait_for_successors(const ExistingMount& mount, const ResultReader& result) {
+  for (Duration pause = std::chrono::milliseconds(1); result.is_in_use();
+       pause = std::min<Duration>(2 * pause, std::chrono::milliseconds(100))) {
+    if (const auto state = mount.ask(); state && !state->unmounted && result.is_current()) {
+      return false;
+    }
+    std::this_thread::sleep_for(pause);
+  }
+  return true;
+}
+
 int report_result(const std::string& mount_point, pid_t id, const ResultReader& result) {
   const std::optional<std::uint64_t> lost = result.lost_bytes();
   if (!lost) {
@@ -92,8 +105,12 @@ int unmount(const CommandLine& command) {
   const std::optional<ResultReader> result =
       mount ? ResultReader::open(mount->entry()) : std::nullopt;
 
+  const bool is_kept = result && result->is_in_use();
   const int exit_code = detach_from_tree(mount_point, command.unmount_flags);
-  if (exit_code == kExitSuccess && process && wait_for_exit(*mount, id, process) && result) {
+  const bool had_a_process = process || is_kept;
+  if (exit_code == kExitSuccess && had_a_process &&
+      (!process || wait_for_exit(*mount, id, process)) && result &&
+      wait_for_successors(*mount, *result)) {
     return report_result(mount_point, id, *result);
   }
   return exit_code;

@@ -33,7 +33,8 @@ const CacheTimes& times_for(const CacheSettings& settings, const Attributes& fil
 
 }  // namespace
 
-AttributeCache::AttributeCache(Context& context, const Attributes& attributes) : context_(context) {
+AttributeCache::AttributeCache(Context& context, const Attributes& attributes, Record* mirror)
+    : context_(context), mirror_(mirror) {
   store(attributes);
 }
 
@@ -65,8 +66,15 @@ void AttributeCache::store(const Attributes& attributes) {
     }
   }
   attributes_ = attributes;
+  update_mirror();
   expires_ = context_.scheduler.now() + lifetime_;
   stored_ = context_.next_time();
+}
+
+void AttributeCache::update_mirror() {
+  if (mirror_ != nullptr) {
+    mirror_->overwrite(SavedAttributes{attributes_});
+  }
 }
 
 void AttributeCache::note_new_change_attr(const Attributes& attributes) {
@@ -164,6 +172,7 @@ void AttributeCache::wrote(const MaybeAttributes& attributes, LogicalTime asked,
   }
   if (!superseded) {
     attributes_.size = std::max(attributes_.size, end);
+    update_mirror();
   }
   written_ = context_.next_time();
   written_without_attributes_ = described ? written_without_attributes_ : written_;

@@ -14,6 +14,17 @@ namespace rpcrdma::client {
 /// Counts the changes to a file that were not ours, or whose effect we do not know.
 using Generation = std::uint32_t;
 
+/// The attributes that a successor starts with. It takes them for expired, but gives them to the
+/// kernel wherever expired ones would do.
+struct SavedAttributes {
+  static void fields(auto& self, auto& wire) {
+    auto& file = self.attributes;
+    wire(file.mode, file.links, file.uid, file.gid, file.size, file.file_id, file.file_system);
+  }
+
+  Attributes attributes;
+};
+
 /// The attribute cache of one inode, with its ACLs and the ACCESS results of a few users.
 ///
 /// Replies arrive in any order, so each comes with `asked`, the LogicalTime taken before its call.
@@ -22,7 +33,8 @@ class AttributeCache {
  public:
   static constexpr std::size_t kMaxUsers = 8;
 
-  AttributeCache(Context& context, const Attributes& attributes);
+  /// `mirror` is a record that begins with SavedAttributes, which are kept up to date.
+  AttributeCache(Context& context, const Attributes& attributes, Record* mirror = nullptr);
 
   const Attributes& get() const noexcept { return attributes_; }
 
@@ -111,8 +123,10 @@ class AttributeCache {
   void store(const Attributes& attributes);
   void note_new_change_attr(const Attributes& attributes);
   void begin_generation();
+  void update_mirror();
 
   Context& context_;
+  Record* mirror_;
   Attributes attributes_;
   std::vector<AccessEntry> access_cache_;  ///< The oldest first.
   std::shared_ptr<const KnownAcls> acls_;

@@ -40,6 +40,12 @@ class DataValidity {
   /// Call it when the cache may hold bytes that the server does not.
   void invalidate() noexcept { invalid_ = has_data_; }
 
+  /// For a cache that a predecessor filled, with any part of any version of the file.
+  void assume_stale() noexcept {
+    has_data_ = invalid_ = true;
+    fetched_ = {};
+  }
+
   /// Bracket each call of ours that changes the file.
   void begin_change() noexcept { ++changes_; }
   void end_change(const MaybeAttributes& after);

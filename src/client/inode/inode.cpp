@@ -2,14 +2,29 @@
 
 #include <algorithm>
 
+#include "client/dir/dentry_policy.hpp"
 #include "client/locks/file_locks.hpp"
 
 namespace rpcrdma::client {
 
 Inode::Inode(InodeTable& owner, Context& context, NodeId number, FileHandle file,
-             const Attributes& attributes)
-    : nodeid(number), handle(std::move(file)), cache(context, attributes), table_(owner) {
+             const Attributes& attributes, Record inherited)
+    : nodeid(number),
+      handle(std::move(file)),
+      saved(std::move(inherited)),
+      cache(context, attributes, &saved),
+      table_(owner) {
+  if (!saved) {
+    journal().save(saved, RecordKind::inode, SavedAttributes{attributes}, nodeid, handle);
+  }
   table_.inodes_.emplace(handle, this);
+}
+
+Journal& Inode::journal() const noexcept { return table_.context_.journal(); }
+
+void Inode::save_state() {
+  journal().save(saved_state, RecordKind::inode_state, nodeid, unlinked, lock_losses,
+                 writeback_errors());
 }
 
 Inode::~Inode() {
@@ -63,8 +78,18 @@ void Inode::drop_own_dentry() const {
 }
 
 void Inode::add_kernel_dentry(KernelDentry dentry, TimePoint now) {
+  const InodePtr directory = dentry.directory.lock();
+  const auto same = std::ranges::find_if(kernel_dentries, [&](const KernelDentry& old) {
+    return old.name == dentry.name && old.directory.lock() == directory;
+  });
+  if (same != kernel_dentries.end()) {
+    dentry.saved = std::move(same->saved);
+    kernel_dentries.erase(same);
+  } else {
+    journal().save(dentry.saved, RecordKind::kernel_dentry, nodeid, directory->nodeid, dentry.name);
+  }
+  dentry.saved.set_word(static_cast<std::uint64_t>(dentry.until.time_since_epoch().count()));
   std::erase_if(kernel_dentries, [now](const KernelDentry& old) { return old.until <= now; });
-  remove_kernel_dentry(*dentry.directory.lock(), dentry.name);
   // A file may have thousands of links. Beyond this many, an open may reach it through an outdated
   // dentry unnoticed.
   constexpr std::size_t kMaxKernelDentries = 16;
@@ -80,8 +105,52 @@ void Inode::remove_kernel_dentry(const Inode& directory, std::string_view name) 
   });
 }
 
-InodeTable::InodeTable(Context& context, const LookupResult& root)
-    : context_(context), root_(intern(root.handle, root.attributes, context.next_time())) {}
+InodeTable::InodeTable(Context& context, const LookupResult& root) : context_(context) {
+  inherit_inodes();
+  inherit_kernel_dentries();
+  root_ = inherited(kRootNodeId);
+  if (!root_) {
+    root_ = intern(root.handle, root.attributes, context.next_time());
+  }
+}
+
+void InodeTable::inherit_inodes() {
+  const TimePoint now = context_.scheduler.now();
+  for (Record& record : context_.journal().inherit(RecordKind::inode)) {
+    SavedAttributes last;
+    NodeId nodeid = 0;
+    FileHandle handle;
+    record.read(last, nodeid, handle);
+    inodes_.erase(handle);  // The server has reused the handle: see intern().
+    const auto inode = std::make_shared<Inode>(*this, context_, nodeid, std::move(handle),
+                                               last.attributes, std::move(record));
+    inode->cache.expire();
+    inode->kernel_dentries_expire = now + kMaxDentryLifetime;
+    last_nodeid_ = std::max(last_nodeid_, nodeid);
+    inherited_.emplace(nodeid, inode);
+  }
+}
+
+/// They get an old generation, so the next open asks the server whether the name is still the
+/// file's.
+void InodeTable::inherit_kernel_dentries() {
+  for (Record& record : context_.journal().inherit(RecordKind::kernel_dentry)) {
+    NodeId nodeid = 0;
+    NodeId directory = 0;
+    std::string name;
+    record.read(nodeid, directory, name);
+    const TimePoint until(Duration(static_cast<Duration::rep>(record.word())));
+    if (const InodePtr file = inherited(nodeid); file && until > context_.scheduler.now()) {
+      file->kernel_dentries.push_back({inherited(directory), std::move(name),
+                                       file->cache.generation() - 1, until, std::move(record)});
+    }
+  }
+}
+
+InodePtr InodeTable::inherited(NodeId nodeid) const {
+  const auto found = inherited_.find(nodeid);
+  return found != inherited_.end() ? found->second : nullptr;
+}
 
 /// A mount has one device number, so the file ids of the server's other file systems are mixed with
 /// their fsid. An odd multiplier keeps different fsids different, and spreads them to the high

@@ -28,6 +28,8 @@ using InodePtr = std::shared_ptr<Inode>;
 /// FUSE's nodeid. It is never reused on one mount, and the root's is 1.
 using NodeId = std::uint64_t;
 
+inline constexpr NodeId kRootNodeId = 1;
+
 /// The start of every name that a silly rename makes.
 inline constexpr std::string_view kSillyPrefix = ".nfs";
 
@@ -36,6 +38,7 @@ struct SillyName {
   InodePtr directory;
   std::string name;
   Credentials remover;
+  Record saved;
 };
 
 /// A dentry that the kernel may have cached, and can use to reach a file without a LOOKUP.
@@ -44,6 +47,7 @@ struct KernelDentry {
   std::string name;
   Generation generation = 0;  ///< The file's, when the server last said that it has this name.
   TimePoint until;
+  Record saved;  ///< Its word is `until`.
 };
 
 /// A read that waits for the server, and what has been written in its range since it began.
@@ -56,7 +60,7 @@ struct ReadInFlight {
 /// writes and locks, each of which refers back to it.
 struct Inode : std::enable_shared_from_this<Inode> {
   Inode(InodeTable& owner, Context& context, NodeId number, FileHandle file,
-        const Attributes& attributes);
+        const Attributes& attributes, Record inherited = {});
   Inode(const Inode&) = delete;
   Inode& operator=(const Inode&) = delete;
   ~Inode();
@@ -83,8 +87,14 @@ struct Inode : std::enable_shared_from_this<Inode> {
   void add_kernel_dentry(KernelDentry dentry, TimePoint now);
   void remove_kernel_dentry(const Inode& directory, std::string_view name);
 
+  /// Call it after a change to `unlinked`, `lock_losses` or the writeback errors.
+  void save_state();
+  Journal& journal() const noexcept;
+
   const NodeId nodeid;
   const FileHandle handle;
+  Record saved;  ///< Its word is the kernel's nlookup.
+  Record saved_state;
   AttributeCache cache;
   DataValidity data{cache};
   DentryCache::BackPointer own_dentry;
@@ -124,6 +134,7 @@ struct Inode : std::enable_shared_from_this<Inode> {
 /// The inodes of a mount, one for each filehandle. It must outlive them.
 class InodeTable {
  public:
+  /// A predecessor's inodes come back with their nodeids, and with expired attributes.
   InodeTable(Context& context, const LookupResult& root);
   InodeTable(const InodeTable&) = delete;
   InodeTable& operator=(const InodeTable&) = delete;
@@ -145,14 +156,24 @@ class InodeTable {
   /// Null if there is none.
   InodePtr find(const FileHandle& handle) const;
 
+  /// The predecessor's inodes, which are kept until end_takeover(). inherited() may give null.
+  const std::unordered_map<NodeId, InodePtr>& all_inherited() const noexcept { return inherited_; }
+  InodePtr inherited(NodeId nodeid) const;
+  void end_takeover() { inherited_ = {}; }
+
  private:
   friend struct Inode;
+
+  void inherit_inodes();
+  void inherit_kernel_dentries();
 
   Context& context_;
   std::unordered_map<std::string_view, Inode*> inodes_;  ///< Each key is its inode's handle.
   NegativeDentries negative_dentries_;
   NodeId last_nodeid_ = 0;
-  InodePtr root_;  ///< Last, since an inode uses the other members when it is made and destroyed.
+  // Last, since an inode uses the other members when it is made and destroyed.
+  std::unordered_map<NodeId, InodePtr> inherited_;
+  InodePtr root_;
 };
 
 }  // namespace rpcrdma::client

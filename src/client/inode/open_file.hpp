@@ -17,6 +17,24 @@ struct OpenFile {
   /// Whether a shared mapping of it can be written to.
   bool is_mappable() const noexcept { return writable && (rights & kMayRead) != 0; }
 
+  static void fields(auto& self, auto& wire) {
+    wire(self.rights, self.lost_lock, self.lock_losses, self.errors_seen_by_write,
+         self.errors_seen_by_fsync, self.errors_ignored_by_close);
+  }
+
+  void save() {
+    inode->journal().save(saved, RecordKind::open_file, inode->nodeid, *opener, *this);
+  }
+
+  /// Call it after the reply that may have reported a writeback error, and not before: a successor
+  /// may then report the error again, but cannot leave it out.
+  void save_errors_seen() {
+    if (inode->writeback_errors().count > 0) {
+      save();
+      inode->save_state();
+    }
+  }
+
   InodePtr inode;
 
   /// Reads and writes go out as the opener, whoever makes them.
@@ -35,7 +53,12 @@ struct OpenFile {
   std::uint64_t errors_seen_by_write = 0;
   std::uint64_t errors_seen_by_fsync = 0;
   std::uint64_t errors_ignored_by_close = 0;
+
+  Record saved;  ///< Other records refer to the file by this one's id.
 };
 using OpenFilePtr = std::shared_ptr<OpenFile>;
+
+/// A predecessor's open files, by the ids of their records.
+using InheritedFiles = std::map<std::uint64_t, OpenFilePtr>;
 
 }  // namespace rpcrdma::client

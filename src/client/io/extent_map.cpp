@@ -3,11 +3,33 @@
 #include <algorithm>
 
 namespace rpcrdma::client {
+namespace {
+
+Buffer allocate_like(const Extent& extent, std::size_t size) {
+  Journal* const journal = extent.origin.journal;
+  return journal != nullptr ? journal->allocate(size) : Buffer::allocate(size);
+}
+
+}  // namespace
 
 Extent Extent::share(ByteRange wanted) const {
   const std::uint64_t begin = std::max(offset, wanted.begin);
   const std::uint64_t end = std::min(range().end, wanted.end);
   return {begin, data.slice(begin - offset, end - begin), writer, allocated};
+}
+
+Extent Extent::keep(ByteRange wanted) const {
+  Extent part = share(wanted);
+  part.origin = origin;
+  part.save();
+  return part;
+}
+
+void Extent::save() {
+  if (origin.journal != nullptr) {
+    origin.journal->save_with(saved, RecordKind::extent, data, origin.nodeid, origin.order, offset,
+                              *writer);
+  }
 }
 
 ExtentMap::Map::const_iterator ExtentMap::first_ending_after(std::uint64_t offset) const {
@@ -18,8 +40,11 @@ ExtentMap::Map::const_iterator ExtentMap::first_ending_after(std::uint64_t offse
 
 void ExtentMap::insert(Extent extent) {
   if (extent.data.size() < extent.allocated / 2) {
-    extent.data = Buffer::copy_of(extent.data.bytes());
+    Buffer copy = allocate_like(extent, extent.data.size());
+    std::ranges::copy(extent.data.bytes(), copy.data());
+    extent.data = std::move(copy);
     extent.allocated = extent.data.size();
+    extent.save();
   }
   bytes_ += extent.data.size();
   const std::uint64_t offset = extent.offset;
@@ -38,7 +63,7 @@ void ExtentMap::underlay(const Extent& extent) {
     const ByteRange covered =
         next != extents_.end() ? next->second.range() : ByteRange{rest.end, rest.end};
     if (rest.begin < covered.begin) {
-      insert(extent.share({rest.begin, covered.begin}));
+      insert(extent.keep({rest.begin, covered.begin}));
     }
     rest.begin = covered.end;
   }
@@ -56,10 +81,10 @@ void ExtentMap::erase(ByteRange range) {
     const Extent cut = std::move(extents_.extract(next++).mapped());
     bytes_ -= cut.data.size();
     if (cut.offset < range.begin) {
-      insert(cut.share({.end = range.begin}));
+      insert(cut.keep({.end = range.begin}));
     }
     if (cut.range().end > range.end) {
-      insert(cut.share({.begin = range.end}));
+      insert(cut.keep({.begin = range.end}));
     }
   }
 }
@@ -72,8 +97,7 @@ void ExtentMap::collect(ByteRange range, PooledVector<Extent>& found) const {
 }
 
 std::optional<Extent> ExtentMap::take_run(std::size_t max_size,
-                                          const std::function<bool(ByteRange)>& blocked,
-                                          const std::function<Buffer(std::size_t)>& allocate) {
+                                          const std::function<bool(ByteRange)>& blocked) {
   const auto first = std::ranges::find_if(
       extents_, [&](const auto& item) { return !blocked(item.second.range()); });
   if (first == extents_.end()) {
@@ -90,13 +114,17 @@ std::optional<Extent> ExtentMap::take_run(std::size_t max_size,
   range.end = std::min(range.end, range.begin + max_size);
 
   Extent run = first->second.share(range);
+  run.origin = first->second.origin;
   if (run.range().end < range.end) {
-    run = {range.begin, allocate(range.end - range.begin), run.writer};
+    run.data = allocate_like(run, range.end - range.begin);
+    run.allocated = run.data.size();
     for (auto piece = first; piece != after; ++piece) {
+      run.origin.order = std::max(run.origin.order, piece->second.origin.order);
       const std::size_t size = std::min(piece->second.data.size(), range.end - piece->first);
       std::copy_n(piece->second.data.data(), size, run.data.data() + (piece->first - range.begin));
     }
   }
+  run.save();
   erase(range);
   return run;
 }

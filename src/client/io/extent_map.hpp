@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "client/core/types.hpp"
+#include "client/journal/journal.hpp"
 
 namespace rpcrdma::client {
 
@@ -20,13 +21,30 @@ struct Extent {
   /// Another owner of the bytes that lie within `wanted`, which must overlap the extent.
   Extent share(ByteRange wanted = {}) const;
 
+  /// The same, with a record of its own if this extent has one.
+  Extent keep(ByteRange wanted = {}) const;
+
+  /// Does nothing unless `origin` has a journal.
+  void save();
+
+  /// Where an extent belongs, for a successor. Of two that overlap, the newer has the higher order.
+  struct Origin {
+    Journal* journal = nullptr;
+    std::uint64_t nodeid = 0;
+    std::uint64_t order = 0;
+  };
+
   std::uint64_t offset = 0;
   Buffer data;
   std::shared_ptr<const Caller> writer;
   std::size_t allocated = data.size();  ///< The memory that `data` keeps alive.
+  Origin origin;
+  Record saved;
 };
 
 /// Extents that do not overlap. None keeps alive more than twice its own size.
+///
+/// When an extent is cut or joined, the new pieces are saved before the old record is erased.
 class ExtentMap {
  public:
   bool empty() const noexcept { return extents_.empty(); }
@@ -48,10 +66,9 @@ class ExtentMap {
   void collect(ByteRange range, PooledVector<Extent>& found) const;
 
   /// Removes the first run of one writer's adjacent extents that are not `blocked`, and returns at
-  /// most `max_size` bytes of it as one extent. Pieces are joined in memory from `allocate`.
+  /// most `max_size` bytes of it as one extent.
   std::optional<Extent> take_run(std::size_t max_size,
-                                 const std::function<bool(ByteRange)>& blocked,
-                                 const std::function<Buffer(std::size_t)>& allocate);
+                                 const std::function<bool(ByteRange)>& blocked);
 
  private:
   using Map = PooledMap<std::uint64_t, Extent>;

@@ -18,6 +18,11 @@ constexpr int kMaxNameRaces = 32;
 /// stale.
 bool has_no_name(const Inode& inode) { return inode.cache.get().links == 0; }
 
+void count_open(const OpenFile& file) {
+  ++file.inode->opens;
+  file.inode->mappable_opens += file.is_mappable() ? 1U : 0U;
+}
+
 OpenFilePtr new_open_file(const Caller& caller, Inode& inode, Rights wanted, OpenState state) {
   const WritebackErrors earlier = inode.writeback_errors();
   auto file = std::make_shared<OpenFile>();
@@ -30,8 +35,8 @@ OpenFilePtr new_open_file(const Caller& caller, Inode& inode, Rights wanted, Ope
   file->errors_ignored_by_close = earlier.count;
   // As on Linux, an error that nobody has seen goes to whoever syncs next.
   file->errors_seen_by_fsync = earlier.seen;
-  ++inode.opens;
-  inode.mappable_opens += file->is_mappable() ? 1U : 0U;
+  count_open(*file);
+  file->save();
   return file;
 }
 
@@ -72,6 +77,8 @@ AsyncResult<OpenFilePtr> FileOpener::create(const Caller& caller, Inode& directo
   const NewFile wanted{.mode = S_IFREG | permissions,
                        .exclusive = (flags & O_EXCL) != 0,
                        .open_for = rights_to_open(flags)};
+  Caller opener = caller;
+  opener.receipt = nullptr;  // It is for the making alone.
   for (int races = 0; races < kMaxNameRaces; ++races) {
     const auto made = co_await creator_.make_and_open(caller, directory, name, wanted);
     // Whoever makes a file may use it, whatever its permissions.
@@ -79,17 +86,46 @@ AsyncResult<OpenFilePtr> FileOpener::create(const Caller& caller, Inode& directo
       co_return new_open_file(caller, *made->inode, wanted.open_for, made->opened);
     }
     if (made) {
-      co_return co_await open_unchecked(caller, *made->inode, wanted.open_for);
+      auto file = co_await open_unchecked(opener, *made->inode, wanted.open_for);
+      // The reply to the call that made and opened it was lost. A server lets the owner read and
+      // write with no open.
+      if (!file && file.error().number == EACCES) {
+        file = new_open_file(caller, *made->inode, wanted.open_for, 0);
+      }
+      co_return file;
     }
     if (made.error().number != EEXIST || wanted.exclusive) {
       co_return made.error();
     }
-    auto file = co_await open_existing(caller, directory, name, flags);
+    auto file = co_await open_existing(opener, directory, name, flags);
     if (file || file.error().number != ENOENT) {
       co_return file;
     }
   }
   co_return FileError{ESTALE};
+}
+
+InheritedFiles FileOpener::inherit() {
+  InheritedFiles files;
+  for (Record& record : context_.journal().inherit(RecordKind::open_file)) {
+    NodeId nodeid = 0;
+    Caller opener;
+    auto file = std::make_shared<OpenFile>();
+    record.read(nodeid, opener, *file);
+    file->inode = inodes_.inherited(nodeid);
+    if (!file->inode) {
+      continue;
+    }
+    file->opener = std::make_shared<const Caller>(std::move(opener));
+    file->writable = (file->rights & kMayWrite) != 0;
+    file->saved = std::move(record);
+    count_open(*file);
+    if (file->is_mappable() && file->lock_losses != file->inode->lock_losses) {
+      ++file->inode->lost_mappable_opens;
+    }
+    files.emplace(file->saved.id(), file);
+  }
+  return files;
 }
 
 void FileOpener::release(OpenFilePtr file) {

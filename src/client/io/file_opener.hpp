@@ -50,6 +50,9 @@ class FileOpener {
   /// every owner that locked through the file, and CLOSE.
   void release(OpenFilePtr file);
 
+  /// A predecessor's files, with those that it was closing. Each must be released.
+  InheritedFiles inherit();
+
  private:
   AsyncResult<OpenFilePtr> open_counted(const Caller& caller, Inode& inode, Rights wanted);
   AsyncResult<OpenFilePtr> accept_open(const Caller& caller, Inode& inode, Rights wanted,

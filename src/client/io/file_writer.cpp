@@ -40,14 +40,18 @@ AsyncResult<void> FileWriter::write_mapped(Interruption* interruption, OpenFile&
 }
 
 AsyncResult<std::uint64_t> FileWriter::append(Interruption* interruption, OpenFile& file,
-                                              Buffer data, Stability stability) {
+                                              Buffer data, Stability stability, Receipt* receipt) {
+  const std::optional<std::uint64_t> chosen = receipt != nullptr ? receipt->choice() : std::nullopt;
   AppendOrder& order = write_behind_.of(*file.inode).appends();
   const auto place = order.join();
   FileResult<void> outcome = co_await order.await_turn(interruption, place);
-  if (outcome) {
+  if (outcome && !chosen) {
     outcome = co_await find_end(interruption, file);
   }
-  const std::uint64_t end = file.inode->attributes().size;
+  const std::uint64_t end = chosen.value_or(file.inode->attributes().size);
+  if (outcome && receipt != nullptr) {
+    receipt->choose(end);
+  }
   if (outcome) {
     outcome = co_await write(interruption, file, end, std::move(data), stability);
   }

@@ -26,8 +26,9 @@ class FileWriter {
                                  Buffer data);
 
   /// Writes at the end of the file, as far as the attribute cache knows it, and gives that offset.
+  /// The offset is the receipt's choice, if there is a receipt.
   AsyncResult<std::uint64_t> append(Interruption* interruption, OpenFile& file, Buffer data,
-                                    Stability stability);
+                                    Stability stability, Receipt* receipt = nullptr);
 
  private:
   AsyncResult<void> find_end(Interruption* interruption, OpenFile& file);

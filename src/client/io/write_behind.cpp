@@ -11,7 +11,7 @@ namespace rpcrdma::client {
 namespace {
 
 /// What an extent costs beyond its bytes, so that tiny writes are bounded too.
-constexpr std::size_t kExtentOverhead = 192;
+constexpr std::size_t kExtentOverhead = 448;
 
 /// A file commits once it holds this fraction of the budget, so that writing goes on meanwhile.
 constexpr std::size_t kCommitsPerBudget = 4;
@@ -45,6 +45,8 @@ AsyncResult<void> WriteBehind::write(Interruption* interruption, Extent extent, 
     }
   }
   const bool had_room = budget_.used < budget_.limit;
+  extent.origin = {&context_.journal(), inode_.nodeid, context_.journal().next_serial()};
+  extent.save();
   queued_.overwrite(std::move(extent));
   written_lately_ = true;
   idle_ = false;
@@ -317,9 +319,8 @@ void WriteBehind::send_queued() {
   const std::size_t write_size = context_.server.limits().write_size;
   const bool send_partial = flushers_ > 0 || send_due_ || budget_.starved > 0;
   while (in_flight_.size() < kMaxInFlight && (send_partial || queued_.bytes() >= write_size)) {
-    std::optional<Extent> run = queued_.take_run(
-        write_size, [this](ByteRange range) { return fenced(range); },
-        [this](std::size_t size) { return data_ops_.allocate(size); });
+    std::optional<Extent> run =
+        queued_.take_run(write_size, [this](ByteRange range) { return fenced(range); });
     if (!run) {
       break;
     }
@@ -407,16 +408,17 @@ Async<void> WriteBehind::send(Extent extent, Stability stability) {
     failing_ = false;
     check_write_verifier(written->write_verifier);
     if (written->stability == Stability::unstable) {
-      unstable_.extents.overwrite(extent.share({.end = end}));
+      unstable_.extents.overwrite(extent.keep({.end = end}));
     }
     if (end < range.end) {
-      queued_.underlay(extent.share({.begin = end}));
+      queued_.underlay(extent.keep({.begin = end}));
       send_due_ = true;
     }
   } else {
     abandon(*in_flight, extent.data.size());
     record_writeback_error(extent.data.size(), written.error().number);
   }
+  extent.saved.erase();  // Before the fence lets newer data go.
   advance();
 }
 
@@ -473,6 +475,7 @@ void WriteBehind::resend(const ExtentMap& extents) {
 void WriteBehind::record_writeback_error(std::size_t size, int number) {
   ++errors_.count;
   errors_.latest = number;
+  inode_.save_state();
   inode_.cache.changed();
   inode_.data.invalidate();
   budget_.lost += size;

@@ -37,6 +37,8 @@ struct WriteBudget {
 
 /// The writeback errors of one file: writes that failed after they had been accepted.
 struct WritebackErrors {
+  static void fields(auto& self, auto& wire) { wire(self.count, self.seen, self.latest); }
+
   std::uint64_t count = 0;
   std::uint64_t seen = 0;  ///< The count when a write or a sync last reported one.
   int latest = 0;
@@ -53,6 +55,8 @@ struct WritebackErrors {
 /// never lands on new. A call's Fence is released once the server can no longer run that call.
 ///
 /// A WriteBehind keeps its inode alive while it holds data or a fence.
+///
+/// Each extent is in the journal until it is freed, and a successor takes them all for queued.
 class WriteBehind {
  public:
   static constexpr std::size_t kMaxInFlight = 32;
@@ -92,6 +96,12 @@ class WriteBehind {
 
   /// Waits until the server can no longer run a call whose effect on the size is unknown here.
   AsyncResult<void> await_known_size(Interruption* interruption);
+
+  // For a successor. Give the extents oldest first, and nothing is sent until resume().
+  void inherit(Extent extent) { queued_.overwrite(std::move(extent)); }
+  void inherit(WritebackErrors errors) noexcept { errors_ = errors; }
+  void resume() { advance(); }
+
   Inode& inode() const noexcept { return inode_; }
   AppendOrder& appends() noexcept { return appends_; }
 

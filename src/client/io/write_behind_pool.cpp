@@ -1,5 +1,6 @@
 #include "client/io/write_behind_pool.hpp"
 
+#include <algorithm>
 #include <memory>
 #include <vector>
 
@@ -10,6 +11,35 @@ WriteBehind& WriteBehindPool::of(Inode& inode) {
     inode.writes = std::make_unique<WriteBehind>(context_, data_ops_, budget_, inode);
   }
   return *inode.writes;
+}
+
+void WriteBehindPool::inherit(const InodeTable& inodes) {
+  std::vector<Extent> extents;
+  std::shared_ptr<const Caller> writer;  // Only one writer's extents are joined into a WRITE.
+  for (Record& record : context_.journal().inherit(RecordKind::extent)) {
+    Extent extent{.data = record.data().share(), .origin = {&context_.journal()}};
+    Caller theirs;
+    record.read(extent.origin.nodeid, extent.origin.order, extent.offset, theirs);
+    if (!writer || writer->credentials != theirs.credentials ||
+        writer->open_state != theirs.open_state) {
+      writer = std::make_shared<const Caller>(std::move(theirs));
+    }
+    extent.writer = writer;
+    extent.saved = std::move(record);
+    extents.push_back(std::move(extent));
+  }
+  std::ranges::sort(extents, {}, [](const Extent& extent) { return extent.origin.order; });
+  std::unordered_set<WriteBehind*> files;
+  for (Extent& extent : extents) {
+    if (const InodePtr inode = inodes.inherited(extent.origin.nodeid);
+        inode && !extent.data.empty()) {
+      of(*inode).inherit(std::move(extent));
+      files.insert(inode->writes.get());
+    }
+  }
+  for (WriteBehind* const file : files) {
+    file->resume();
+  }
 }
 
 AsyncResult<void> WriteBehindPool::sync_all(Interruption* interruption) {

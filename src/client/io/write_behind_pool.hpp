@@ -21,8 +21,8 @@ class WriteBehindPool {
   /// Makes it on first use.
   WriteBehind& of(Inode& inode);
 
-  /// Memory for data that is to be written: see DataOps::allocate.
-  Buffer allocate(std::size_t size) { return data_ops_.allocate(size); }
+  /// Queues all the data that a predecessor had yet to commit, and starts sending it.
+  void inherit(const InodeTable& inodes);
 
   /// syncfs(2): commits every file. It fails if any write does meanwhile.
   AsyncResult<void> sync_all(Interruption* interruption);

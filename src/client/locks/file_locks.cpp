@@ -160,6 +160,7 @@ Async<void> FileLocks::await_turn(Holder& holder) {
 }
 
 void FileLocks::end_turn(Holder& holder) {
+  end_change(holder);
   ++holder.turns_done;
   changed_.notify_all();
 }
@@ -195,6 +196,9 @@ Async<void> FileLocks::acquire(HolderPtr holder, OpenFilePtr file, RangeLock loc
   const FileResult<Caller> caller = co_await caller_for(*holder, *file, lock.kind);
   FileResult<void> outcome;
   if (caller) {
+    holder->trying_through = file->saved.id();
+    begin_change(*holder, lock.range,
+                 lock.kind == LockKind::shared ? Effect::downgrades : Effect::keeps);
     outcome = co_await lock_ops_.lock(*caller, inode_.handle, holder->owner, lock);
   } else {
     outcome = caller.error();
@@ -212,6 +216,7 @@ Async<void> FileLocks::acquire(HolderPtr holder, OpenFilePtr file, RangeLock loc
     holder->locks.add(lock);
     if (lock.range.last == LockRange::kLastByte) {
       holder->marked_until.reset();
+      holder->is_marked = false;
     }
     holder->use_of(*file)->taken.add(lock);
   } else if (server_may_have_it && !holder->lost) {
@@ -283,6 +288,7 @@ Async<void> FileLocks::unlock_range(HolderPtr holder, LockRange range, JobPtr jo
   co_await await_turn(*holder);
   (void)co_await inode_.make_mapped_stable(nullptr, context_.pages, kInodeFree, holder->process);
   const OpenFilePtr file = holder->through.front().file;
+  begin_change(*holder, range, Effect::unlocks);
   const FileResult<void> outcome =
       co_await lock_ops_.unlock(*file->opener, inode_.handle, holder->owner, range);
   holder->forget(range);
@@ -306,6 +312,7 @@ AsyncResult<void> FileLocks::release(Interruption* interruption, LocalLockOwner 
 FileLocks::JobPtr FileLocks::begin_release(const HolderPtr& holder) {
   auto job = std::make_shared<Job>();
   holder->releasing = true;
+  save(*holder);
   context_.background.spawn(release_holder(holder, job));
   return job;
 }
@@ -317,6 +324,7 @@ Async<void> FileLocks::release_holder(HolderPtr holder, JobPtr job) {
     (void)co_await inode_.make_stable(nullptr);
   }
   const OpenFilePtr file = holder->through.front().file;
+  begin_change(*holder, LockRange(), Effect::unlocks);
   co_await lock_ops_.release_locks(*file->opener, inode_.handle, holder->owner);
   for (const std::optional<Caller>& extra_open : holder->extra_opens) {
     if (extra_open) {
@@ -324,6 +332,8 @@ Async<void> FileLocks::release_holder(HolderPtr holder, JobPtr job) {
     }
   }
   holders_.remove(holder);
+  holder->changing.reset();
+  holder->saved.erase();
   job->outcome.emplace(holder->lost ? FileError{EIO} : FileResult<void>());
   end_turn(*holder);
 }
@@ -352,6 +362,7 @@ Async<void> FileLocks::unlock_taken_through(HolderPtr holder, Use& use) {
   (void)co_await inode_.make_stable(nullptr);
   while (!use.taken.empty()) {
     const LockRange range = use.taken.all().front().range;
+    begin_change(*holder, range, Effect::unlocks);
     (void)co_await lock_ops_.unlock(*use.file->opener, inode_.handle, holder->owner, range);
     holder->forget(range);
   }
@@ -407,7 +418,10 @@ void FileLocks::lose(std::string_view cause) {
     inode_.lost_mappable_opens = inode_.mappable_opens;
     for (const Use& use : holder->through) {
       use.file->lost_lock = true;
+      use.file->save();
     }
+    inode_.save_state();
+    save(*holder);
     const std::uint64_t file_id = inode_.cache.get().file_id;
     context_.log({.level = LogLevel::error,
                   .event = "lock_lost",

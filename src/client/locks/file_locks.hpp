@@ -13,6 +13,7 @@
 #include <optional>
 #include <string_view>
 
+#include <map>
 #include "client/inode/open_file.hpp"
 #include "client/protocol/lock_ops.hpp"
 #include "client/protocol/open_ops.hpp"
@@ -100,12 +101,44 @@ class FileLocks {
   /// Whether somebody here still believes in a lock that was lost.
   bool has_lost_holder() const;
 
+  /// What a predecessor saved of one locker: see file_locks_saving.cpp.
+  struct SavedHolder {
+    static void fields(auto& self, auto& wire) {
+      wire(self.nodeid, self.locker, self.owner, self.process, self.lost, self.releasing,
+           self.is_marked, self.changing, self.trying, self.trying_through, self.through,
+           self.shared_open, self.exclusive_open);
+    }
+
+    NodeId nodeid = 0;
+    LocalLockOwner locker = 0;
+    LockOwner owner = 0;
+    pid_t process = 0;
+    bool lost = false;
+    bool releasing = false;
+    bool is_marked = false;
+    std::optional<LockRange> changing;
+    std::optional<RangeLock> trying;
+    std::uint64_t trying_through = 0;
+    std::vector<std::uint64_t> through;
+    std::optional<Caller> shared_open;
+    std::optional<Caller> exclusive_open;
+  };
+
+  /// Takes over a locker, given its own record and those of its locks. A change that was under way
+  /// is undone in the background.
+  void inherit(const SavedHolder& saved, Record record, const std::vector<Record>& ranges,
+               const InheritedFiles& files);
+
+  /// Waits for that, unless interrupted.
+  Async<void> await_recovery(Interruption* interruption);
+
  private:
   /// An open file that a locker has used.
   struct Use {
     OpenFilePtr file;
     LockSet taken;  ///< The holder's locks that were last set through this file.
     bool released = false;
+    std::map<std::uint64_t, std::pair<RangeLock, Record>> saved;  ///< By last byte.
   };
 
   /// A locker, from its first request until its release. After that it gets a new LockOwner, so
@@ -129,6 +162,11 @@ class FileLocks {
     Duration mark_lifetime = kWaitForClose;
     bool releasing = false;
     bool lost = false;
+
+    std::optional<LockRange> changing;  ///< Where the server may differ from what is saved.
+    std::uint64_t trying_through = 0;   ///< The id of the file's record.
+    bool is_marked = false;             ///< The server may have the lock with kClosingMark.
+    Record saved;
   };
   using HolderPtr = std::shared_ptr<Holder>;
 
@@ -161,6 +199,14 @@ class FileLocks {
   Async<void> release_holder(HolderPtr holder, JobPtr job);
   Async<void> revalidate(const OpenFile& file, pid_t user);
 
+  // file_locks_saving.cpp
+  enum class Effect : std::uint8_t { keeps, downgrades, unlocks };
+  void save(Holder& holder);
+  void save_locks(Holder& holder, LockRange range, Effect effect);
+  void begin_change(Holder& holder, LockRange range, Effect effect);
+  void end_change(Holder& holder);
+  Async<void> recover(HolderPtr holder, OpenFilePtr trying_through, bool was_releasing);
+
   // file_locks_closing.cpp
   Async<void> mark_closing(HolderPtr holder, JobPtr job);
   Async<void> unmark_later(HolderPtr holder);
@@ -173,6 +219,7 @@ class FileLocks {
   Inode& inode_;
   RevalidateSize revalidate_size_;
   std::list<HolderPtr> holders_;
+  std::size_t recoveries_ = 0;
   Condition changed_;
 };
 

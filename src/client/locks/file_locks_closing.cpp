@@ -51,6 +51,8 @@ Async<void> FileLocks::mark_closing(HolderPtr holder, JobPtr job) {
   if (is_new) {
     const TimePoint began = context_.scheduler.now();
     const OpenFilePtr file = holder->through.front().file;
+    holder->is_marked = true;
+    save(*holder);
     (void)co_await lock_ops_.unlock(*file->opener, inode_.handle, holder->owner, kMarkedBytes);
     const Duration round_trip = context_.scheduler.now() - began;
     holder->mark_lifetime =
@@ -81,6 +83,8 @@ Async<void> FileLocks::unmark_later(HolderPtr holder) {
     if (caller) {
       const RangeLock rest{kMarkedBytes, *kind};
       (void)co_await lock_ops_.lock(*caller, inode_.handle, holder->owner, rest);
+      holder->is_marked = false;
+      save(*holder);
     }
   }
   end_turn(*holder);

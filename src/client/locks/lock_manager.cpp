@@ -25,6 +25,26 @@ FileLocks& LockManager::of(Inode& inode) {
   return *inode.locks;
 }
 
+void LockManager::inherit(const InheritedFiles& files, std::set<OpenState>& in_use) {
+  std::map<LockOwner, std::vector<Record>> ranges;
+  for (Record& record : context_.journal().inherit(RecordKind::lock_range)) {
+    LockOwner owner = 0;
+    record.read(owner);
+    ranges[owner].push_back(std::move(record));
+  }
+  for (Record& record : context_.journal().inherit(RecordKind::lock_holder)) {
+    FileLocks::SavedHolder saved;
+    record.read(saved);
+    context_.last_lock_owner = std::max(context_.last_lock_owner, saved.owner);
+    for (const std::optional<Caller>& open : {saved.shared_open, saved.exclusive_open}) {
+      in_use.insert(open ? open->open_state : 0);
+    }
+    if (const InodePtr inode = inodes_.inherited(saved.nodeid)) {
+      of(*inode).inherit(saved, std::move(record), ranges[saved.owner], files);
+    }
+  }
+}
+
 void LockManager::note_lost_locks(const FileHandle& file, std::string_view cause) {
   if (const InodePtr inode = inodes_.find(file); inode && inode->locks) {
     inode->locks->lose(cause);

@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include <set>
 #include "client/core/context.hpp"
 #include "client/inode/attribute_revalidator.hpp"
 #include "client/inode/inode.hpp"
@@ -22,6 +23,9 @@ class LockManager {
 
   /// Makes them on first use. Only with Features::locks.
   FileLocks& of(Inode& inode);
+
+  /// Takes over a predecessor's locks, and adds the opens that only they use to `in_use`.
+  void inherit(const InheritedFiles& files, std::set<OpenState>& in_use);
 
  private:
   void note_lost_locks(const FileHandle& file, std::string_view cause);

@@ -45,9 +45,6 @@ class DataOps {
                                          std::uint64_t offset, const Buffer& data,
                                          Stability stability, Fence fence) = 0;
   virtual AsyncResult<Committed> commit(const Caller& caller, const FileHandle& file) = 0;
-
-  /// Memory with unspecified contents, from which write() may send with no copy.
-  virtual Buffer allocate(std::size_t size) { return Buffer::allocate(size); }
 };
 
 }  // namespace rpcrdma::client

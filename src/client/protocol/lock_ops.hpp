@@ -44,6 +44,10 @@ class LockOps {
                                                           const FileHandle& file, LockOwner owner,
                                                           RangeLock lock);
 
+  /// For a successor, before any call: the owner holds at least these locks.
+  virtual void inherit_locks(const FileHandle& /*file*/, LockOwner /*owner*/,
+                             const LockSet& /*held*/) {}
+
   /// The handler is called for a file in which a lock was held and could not be kept or reclaimed.
   /// The protocol never takes such a lock again. From then on, each lock() and each change (write,
   /// new size, change_space, copy) fails with EIO if it uses an open state that the file had at

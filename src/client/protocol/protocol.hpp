@@ -4,6 +4,7 @@
 // job. It owns no state. client/v3 and client/v4 implement the interfaces, and each user holds only
 // those that it needs. Everything runs on the mount's event loop, and may call only client/core.
 
+#include <set>
 #include "client/protocol/acl_ops.hpp"
 #include "client/protocol/data_ops.hpp"
 #include "client/protocol/defaults.hpp"
@@ -32,6 +33,10 @@ class Protocol : public ServerInfo {
   virtual AclOps& acl_ops() = 0;
   virtual XattrOps& xattr_ops() = 0;
   virtual ExtentOps& extent_ops() = 0;
+
+  /// For a successor, once the locks are inherited: joins the server as the same client, and closes
+  /// the predecessor's opens that are not `in_use`. Calls wait until that is done.
+  virtual void take_over(const std::set<OpenState>& /*in_use*/) {}
 
   /// Frees what the server keeps for this mount, with a timeout of its own. Await it just before
   /// shut_down().

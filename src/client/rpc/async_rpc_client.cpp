@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <random>
+#include "client/rpc/remote_export.hpp"
 #include "support/lock_limit.hpp"
 
 namespace rpcrdma::client {
@@ -9,6 +11,9 @@ namespace {
 
 /// More than write-behind and its blocked writers ever hold.
 constexpr std::size_t kMostInPlace = std::size_t{192} << 20;
+
+constexpr Duration kFirstSettlePause = std::chrono::milliseconds(2);
+constexpr Duration kLongestSettlePause = std::chrono::seconds(1);
 
 /// Awaits RpcClient::connect.
 struct PendingConnect {
@@ -27,19 +32,71 @@ struct PendingConnect {
 
 }  // namespace
 
-AsyncRpcClient::AsyncRpcClient(const RpcEnvironment& network, Url server, ClientOptions options)
+AsyncRpcClient::AsyncRpcClient(const RpcEnvironment& network, Url server, ClientOptions options,
+                               Journal& journal)
     : clock_(network.scheduler),
       server_(std::move(server)),
       memory_budget_(options.memory_budget),
-      write_memory_(network.scheduler),
+      soft_timeout_(total_timeout_of(options)),
+      journal_(journal),
+      settling_(network.scheduler),
       closing_(network.scheduler) {
   options.vet_connection = [this](const ConnectionStatus& connection, Verdict verdict) {
     if (connection.transport != Transport::tcp) {
-      write_memory_.set_limit(in_place_limit(connection));
+      in_place_limit_ = in_place_limit(connection);
+    }
+    if (connection.transport == server_.transport) {
+      journal_.save(saved_peer_, RecordKind::peer, connection.peer.host(), connection.peer.port());
     }
     vet(connection, std::move(verdict));
   };
-  client_ = network.make_client(server_, std::move(options));
+  client_ = network.make_client(server_, with_lineage(std::move(options)));
+}
+
+ClientOptions AsyncRpcClient::with_lineage(ClientOptions options) {
+  if (const Arena* const arena = journal_.arena()) {
+    saved_peer_ = journal_.inherit_one(RecordKind::peer);
+    std::string host;
+    std::uint16_t port = 0;
+    saved_peer_.read(host, port);
+    const ArenaHeader& header = arena->header();
+    options.lineage = {{header.identity_high, header.identity_low},
+                       header.workers - 1,
+                       Address::parse(host, port).value_or(Address())};
+    last_xid_ = std::random_device()();
+  }
+  return options;
+}
+
+void AsyncRpcClient::settle_inherited_calls() {
+  journal_.set_settled(false);
+  const Fence all(this, [&journal = journal_](void*) { journal.set_settled(true); });
+  for (Record& record : journal_.inherit(RecordKind::call)) {
+    InheritedCall inherited{std::move(record)};
+    std::shared_ptr<Receipt> receipt = journal_.inherit_receipt(inherited.request());
+    settling_.spawn(settle(std::move(inherited), std::move(receipt), all));
+  }
+}
+
+Async<void> AsyncRpcClient::settle(InheritedCall inherited, std::shared_ptr<Receipt> receipt,
+                                   Fence fence) {
+  std::optional<Receipt::Outcome> outcome;
+  for (Duration delay = kFirstSettlePause; !outcome && !closed();
+       delay = std::min(2 * delay, kLongestSettlePause)) {
+    Result<Reply> reply = co_await call(inherited.call(), nullptr, fence);
+    if (reply) {
+      outcome = inherited.judge(std::move(reply->results));
+    } else if (const ErrorCode code = reply.error().code;
+               code != ErrorCode::timed_out && code != ErrorCode::overloaded &&
+               code != ErrorCode::invalid_argument) {  // The last: its XID is still in use.
+      outcome = Receipt::Outcome::in_doubt;
+    }
+    if (!outcome) {
+      co_await pause(nullptr, delay);
+    }
+  }
+  receipt->note(outcome.value_or(Receipt::Outcome::in_doubt));
+  inherited.saved.erase();
 }
 
 /// Only with windows is a range registered once. Other modes would register it for each call, which
@@ -106,11 +163,11 @@ AsyncRpcClient::PendingCall AsyncRpcClient::call(Call call, Interruption* interr
                                                  Fence fence) {
   if (fence) {
     // The client may retransmit a call until it is settled, long after its caller has given up. The
-    // data's slot must not be reused before that.
+    // data's memory must not be reused before that.
     Buffer slot;
-    if (call.arguments.bulk.size() == 1) {
+    if (call.arguments.bulk.size() == 1 && journal_.arena() != nullptr) {
       Buffer& data = call.arguments.bulk.front().data;
-      if (Buffer marked = write_memory_.in_place(data); !marked.empty()) {
+      if (Buffer marked = journal_.arena()->in_place(data, in_place_limit_); !marked.empty()) {
         slot = std::exchange(data, std::move(marked));
       }
     }

@@ -6,7 +6,7 @@
 
 #include "client/core/types.hpp"
 #include "client/rpc/network.hpp"
-#include "client/rpc/write_memory.hpp"
+#include "client/rpc/saved_call.hpp"
 
 namespace rpcrdma::client {
 
@@ -30,20 +30,31 @@ class AsyncRpcClient {
     std::optional<Result<Reply>> reply_;
   };
 
-  AsyncRpcClient(const RpcEnvironment& network, Url server, ClientOptions options);
+  AsyncRpcClient(const RpcEnvironment& network, Url server, ClientOptions options,
+                 Journal& journal = Journal::none());
 
   const Url& server() const noexcept { return server_; }
   const Scheduler& clock() const noexcept { return clock_; }
+  Journal& journal() const noexcept { return journal_; }
   bool closed() const noexcept { return !client_; }
 
   Async<Result<void>> connect();
 
   /// An interruption cancels the call. The fence, if any, is kept until the call is settled, and
-  /// such a call sends data from allocate() with no copy.
+  /// such a call sends data from Journal::allocate() with no copy.
   PendingCall call(Call call, Interruption* interruption = nullptr, Fence fence = nullptr);
 
-  /// As DataOps::allocate.
-  Buffer allocate(std::size_t size) { return write_memory_.allocate(size); }
+  /// Sends the calls that a predecessor left unsettled, in the background, and then tells the
+  /// journal. Until then, make no call that they must not overtake.
+  void settle_inherited_calls();
+
+  /// Waits for that. On a soft mount it times out as a call would.
+  AsyncResult<void> await_settled(Interruption* interruption) {
+    return journal_.await_settled(interruption, soft_timeout_);
+  }
+
+  /// An XID for a call that is to be saved.
+  std::uint32_t next_xid() noexcept { return ++last_xid_; }
 
   /// As Client::call, for callers that are not coroutines. The client must not be closed.
   void call_then(Call call, ReplyHandler on_reply) {
@@ -79,6 +90,8 @@ class AsyncRpcClient {
     Verdict verdict;
   };
 
+  Async<void> settle(InheritedCall inherited, std::shared_ptr<Receipt> receipt, Fence fence);
+  ClientOptions with_lineage(ClientOptions options);
   void vet(const ConnectionStatus& connection, Verdict verdict);
   std::size_t in_place_limit(const ConnectionStatus& newest) const;
   std::optional<ConnectionStatus> find_open(ConnectionId id) const;
@@ -86,7 +99,12 @@ class AsyncRpcClient {
   const Scheduler& clock_;
   Url server_;
   std::size_t memory_budget_;
-  WriteMemory write_memory_;
+  std::optional<Duration> soft_timeout_;
+  Journal& journal_;
+  Record saved_peer_;
+  std::size_t in_place_limit_ = 0;
+  std::uint32_t last_xid_ = 0;
+  TaskGroup settling_;
   Condition closing_;
   Vetter vetter_;
   ConnectionId first_connection_ = 0;

@@ -36,6 +36,7 @@ struct ConnectSettings {
   int timeout_error = EIO;  ///< What a call that times out fails with.
   Credentials mounter;
   ClientOptions rpc;
+  Journal* journal = &Journal::none();
 
   /// Those to try, newest first. Never empty.
   std::vector<NfsVersion> versions{NfsVersion::v4_2, NfsVersion::v4_1, NfsVersion::v3};
@@ -56,6 +57,9 @@ struct RemoteExport {
   // What `rpcrdmad` says of the export. No other server does.
   bool hides_rights = false;  ///< A caller may have rights that owners, modes and ACLs do not show.
   bool squashes_all = false;  ///< Every caller acts as one user.
+
+  bool takes_side_programs = false;  ///< On version 4: see v4::ServerTraits.
+  Record saved;
 };
 
 /// How long a call waits for its reply over all retransmissions. None on a hard mount.

@@ -20,7 +20,6 @@ class V3DataOps final : public DataOps {
   AsyncResult<DataWritten> write(const Caller& caller, const FileHandle& file, std::uint64_t offset,
                                  const Buffer& data, Stability stability, Fence fence) override;
   AsyncResult<Committed> commit(const Caller& caller, const FileHandle& file) override;
-  Buffer allocate(std::size_t size) override { return calls_.rpc_client().allocate(size); }
 
  private:
   AsyncResult<DataRead> send_read(const Caller& caller, const FileHandle& file,

@@ -68,6 +68,10 @@ class PathVetter : public std::enable_shared_from_this<PathVetter> {
         std::move(call), [self = shared_from_this(), connection,
                           tell = std::move(verdict)](const Result<Reply>& reply) mutable {
           const Result<std::uint32_t> rights = rights_in(reply);
+          // A successor has no first path, so the first that is given any rights stands for it.
+          if (rights && !self->rights_ && self->approved_.empty()) {
+            self->rights_ = *rights;
+          }
           if (!rights || *rights == self->rights_) {
             tell(self->decide(connection, rights));
             return;

@@ -14,6 +14,19 @@
 namespace rpcrdma::client::v4 {
 namespace {
 
+std::unique_ptr<ClientState> make_client_state(const RpcEnvironment& network,
+                                               const ConnectSettings& settings,
+                                               AsyncRpcClient& rpc_client) {
+  return std::make_unique<ClientState>(
+      network.scheduler, rpc_client,
+      SessionSettings{settings.mounter, settings.timeout_error, total_timeout_of(settings.rpc),
+                      settings.rpc.logger});
+}
+
+bool has_several_paths(const ClientOptions& rpc) {
+  return rpc.connections > 1 || rpc.hosts.size() > 1 || rpc.fallback_port;
+}
+
 /// The steps from a connected RPC client to the export's root.
 class Mounter {
  public:
@@ -21,10 +34,7 @@ class Mounter {
           AsyncRpcClient& rpc_client)
       : settings_(settings),
         rpc_client_(rpc_client),
-        client_state_(std::make_unique<ClientState>(
-            network.scheduler, rpc_client,
-            SessionSettings{settings.mounter, settings.timeout_error,
-                            total_timeout_of(settings.rpc), settings.rpc.logger})) {}
+        client_state_(make_client_state(network, settings, rpc_client)) {}
 
   Async<Result<Mounted>> run() {
     Result<void> step = co_await begin();
@@ -37,8 +47,8 @@ class Mounter {
     }
     traits_.takes_side_programs = co_await answers_nfsacl();
     client_state_->lease.start_renewals(mounted_.root.handle, of_root_);
-    const ClientOptions& rpc = settings_.rpc;
-    const bool several = rpc.connections > 1 || rpc.hosts.size() > 1 || rpc.fallback_port;
+    mounted_.takes_side_programs = traits_.takes_side_programs;
+    const bool several = has_several_paths(settings_.rpc);
     mounted_.take_over_connections = [&lease = client_state_->lease, several] {
       lease.admit_connections(several);
     };
@@ -231,6 +241,23 @@ Async<Result<Mounted>> mount(const RpcEnvironment& network, const ConnectSetting
                              AsyncRpcClient& rpc_client) {
   Mounter mounter(network, settings, rpc_client);
   co_return co_await mounter.run();
+}
+
+std::unique_ptr<Protocol> inherit_protocol(const RpcEnvironment& network,
+                                           const ConnectSettings& settings,
+                                           const RemoteExport& remote, Limits limits,
+                                           Features features) {
+  ServerTraits traits{.limits = limits, .takes_side_programs = remote.takes_side_programs};
+  if (features.umask) {
+    traits.supported.add(wire::Attribute::mode_umask);
+  }
+  if (features.xattrs) {
+    traits.supported.add(wire::Attribute::xattr_support);
+  }
+  std::unique_ptr<ClientState> state = make_client_state(network, settings, *remote.rpc_client);
+  state->lease.inherit(remote.root.handle);
+  state->lease.admit_connections(has_several_paths(settings.rpc));
+  return std::make_unique<V4Protocol>(*remote.rpc_client, std::move(state), traits);
 }
 
 }  // namespace rpcrdma::client::v4

@@ -12,6 +12,8 @@ struct Mounted {
   NfsVersion version = NfsVersion::v4_2;
   bool numeric_owners = true;  ///< Otherwise all files but root's seem to be nobody's.
 
+  bool takes_side_programs = false;
+
   /// Run it once this version has been chosen. New connections then join the session.
   Task take_over_connections;
 };
@@ -20,5 +22,11 @@ struct Mounted {
 /// once for an RPC client. After a failure, the client can still be used for version 3.
 Async<Result<Mounted>> mount(const RpcEnvironment& network, const ConnectSettings& settings,
                              AsyncRpcClient& rpc_client);
+
+/// The protocol of a successor, given what its predecessor's offered. It makes no call.
+std::unique_ptr<Protocol> inherit_protocol(const RpcEnvironment& network,
+                                           const ConnectSettings& settings,
+                                           const RemoteExport& remote, Limits limits,
+                                           Features features);
 
 }  // namespace rpcrdma::client::v4

@@ -53,6 +53,10 @@ class V4Protocol final : public Protocol {
   bool is_server_busy() const override { return session_.busy_log().is_busy(); }
   Async<void> destroy_server_state() override { return client_state_->lease.end(); }
   void shut_down() override;
+  void take_over(const std::set<OpenState>& in_use) override {
+    client_state_->state.opens().keep_only(in_use);
+    client_state_->lease.take_over();
+  }
 
   MetadataOps& metadata_ops() override { return metadata_ops_; }
   DirectoryOps& directory_ops() override { return directory_ops_; }
@@ -78,7 +82,7 @@ class V4Protocol final : public Protocol {
   V4DirectoryOps directory_ops_{calls_, session_, client_state_->state.opens(), sizes_,
                                 metadata_ops_};
   V4OpenOps open_ops_{session_, client_state_->state.opens()};
-  V4DataOps data_ops_{rpc_client_, calls_, sizes_};
+  V4DataOps data_ops_{calls_, sizes_};
   V4AclOps acl_ops_{side_acl_ops_, traits_.takes_side_programs};
   V4XattrOps xattr_ops_{calls_, sizes_};
   V4ExtentOps extent_ops_{calls_, sizes_, metadata_ops_};

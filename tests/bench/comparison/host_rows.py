@@ -280,7 +280,9 @@ def report_idleness(site: Site) -> str:
     settling, watching = 5, 10
     fio(MOUNTS[OURS], "--rw=read", "--bs=1m")(site, 1)
     time.sleep(settling)
-    pids = {"rpcrdmad": site.daemon().pid, "mount.rpcrdma": site.our_mount.pid}
+    keeper = site.our_mount.pid
+    worker = int(run("pgrep", "-P", str(keeper)))
+    pids = {"rpcrdmad": site.daemon().pid, "mount.rpcrdma": worker, "rpcrdma-keeper": keeper}
     before = {name: processor_seconds(pid) for name, pid in pids.items()}
     time.sleep(watching)
     lines = [f"idle: over {watching} s, from {settling} s after the last call"]

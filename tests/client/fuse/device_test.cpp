@@ -4,9 +4,12 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 
+#include <set>
+#include "../fakes/test_journal.hpp"
 #include "client/fuse/device/attachment.hpp"
 #include "client/fuse/device/kernel_request.hpp"
 #include "client/fuse/device/replies.hpp"
+#include "client/fuse/inbox.hpp"
 #include "fake_fuse_device.hpp"
 
 namespace rpcrdma::mount {
@@ -56,6 +59,43 @@ TEST(KernelRequests, BothKindsOfForgetGiveAList) {
   const std::string two =
       request_bytes(FUSE_BATCH_FORGET, bytes_of(fuse_batch_forget_in{2}) + bytes_of(items));
   EXPECT_EQ(bytes_of(parse_request(two)->forgets().at(1)), bytes_of(items[1]));
+}
+
+/// Answers FuseChannel::is_awaited() as the kernel does.
+struct AwaitingChannel final : FuseChannel {
+  int write(std::span<const iovec> parts) override {
+    const auto* const header = static_cast<const fuse_out_header*>(parts.front().iov_base);
+    return awaited.contains(header->unique - 1) ? EINVAL : ENOENT;
+  }
+
+  std::set<std::uint64_t> awaited;
+};
+
+TEST(Inbox, ASuccessorFindsEachUnansweredRequestOnce) {
+  client::TestJournal first;
+  Inbox inbox(first.journal);
+  AwaitingChannel channel;
+  const auto read_write = [&](std::uint64_t unique, std::uint32_t size) {
+    std::string bytes = request_bytes(FUSE_WRITE, bytes_of(fuse_write_in{.size = size}) +
+                                                      std::string(size, static_cast<char>(unique)));
+    bytes.replace(offsetof(fuse_in_header, unique), sizeof unique, bytes_of(unique));
+    std::memcpy(inbox.buffer().data(), bytes.data(), bytes.size());
+    return bytes.size();
+  };
+  const auto answered = inbox.take(channel, read_write(2, 10));
+  const auto whole_buffer = inbox.take(channel, read_write(4, 1 << 20));
+  const auto small = inbox.take(channel, read_write(6, 10));
+  read_write(8, 5000);  // The process dies as read(2) returns.
+  channel.awaited = {4, 6, 8};
+
+  client::TestJournal next(first.snapshot());
+  std::vector<std::pair<std::uint64_t, std::ptrdiff_t>> found;
+  for (const Inbox::Item& item : Inbox(next.journal).inherit(channel)) {
+    const std::uint64_t unique = item.request.header.unique;
+    found.emplace_back(unique,
+                       std::ranges::count(item.data.bytes(), static_cast<std::byte>(unique)));
+  }
+  EXPECT_EQ(found, (decltype(found){{4, 1 << 20}, {6, 10}, {8, 5000}}));
 }
 
 TEST(FuseReplies, AListingHoldsOnlyWholeEntries) {

@@ -65,11 +65,10 @@ int FakeFuseDevice::write(std::span<const iovec> parts) {
 }
 
 void FakeFuseDevice::deliver(const std::string& request) {
-  if (mount_->received.empty()) {
-    mount_->received = Buffer::allocate(kMaxRequestSize);
+  std::memcpy(mount_->inbox.buffer().data(), request.data(), request.size());
+  if (std::optional<Inbox::Item> item = mount_->inbox.take(*this, request.size())) {
+    dispatch(*mount_, std::move(*item));
   }
-  std::memcpy(mount_->received.data(), request.data(), request.size());
-  dispatch(*mount_, request.size());
 }
 
 Async<void> FakeFuseDevice::await_delivery() {

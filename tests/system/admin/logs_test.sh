@@ -58,15 +58,12 @@ test_a_clean_stop_a_crash_and_a_black_hole_each_have_their_reason() {
 }
 
 test_the_server_pairs_a_crashed_client_with_its_return() {
-  local pid
   start_server
   mount_export proto=tcp
   unmount_export
   expect_json "$(await_record "$server_log" closed)" '.level == "info"' 'has("outage") | not'
   mount_export proto=tcp
-  pid=$(mount_pid "$mount_dir")
-  kill -KILL "$pid"
-  wait_until 'the process of the mount to end' is_gone "$pid"
+  kill_mount
   umount "$mount_dir"
   expect_json "$(await_record "$server_log" closed 2)" '.reason == "peer_reset" and .level == "warn"'
   expect_json "$(history --outages)" 'map([.outage, .ended]) == [["client 127.0.0.1", null]]'

@@ -41,7 +41,7 @@ test_status_shows_the_daemon_and_every_mount() {
 }
 
 test_status_answers_when_processes_are_frozen_or_dead() {
-  local pid waiter
+  local pid keeper waiter
   start_server
   mount_export proto=softrdma
   pid=$(mount_pid "$mount_dir")
@@ -63,8 +63,13 @@ test_status_answers_when_processes_are_frozen_or_dead() {
   wait "$waiter" || true
   expect_json "$(status_exiting 0 --json)" '.mounts[0].connections[0].reconnects == 1'
 
+  keeper=$(keeper_pid)
+  kill -STOP "$keeper"
   kill -KILL "$pid"
-  wait_until 'the process of the mount to end' is_gone "$pid"
+  wait_until 'the worker to end' mount_is '.pid == null'
+  expect_match 'the text' "$(status_exiting 1 "$mount_dir")" 'is down.*another is to take over'
+  kill -KILL "$keeper"
+  wait_until 'the keeper to end' is_gone "$keeper"
   expect_match 'the text' "$(status_exiting 1 "$mount_dir")" 'is down.*mount it again'
   expect_error 'no process listens' rpcrdmactl reconnect "$mount_dir"
   umount "$mount_dir"

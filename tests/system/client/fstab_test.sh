@@ -206,7 +206,7 @@ test_an_ordinary_user() { # M17
   : >fstab
   as_user 1000 mount.rpcrdma "$share" "$mount_dir" -o tcp,user
   expect_flags noexec
-  kill -KILL "$(mount_pid)"
+  kill_mount
   as_user 1000 mount.rpcrdma "$share" "$mount_dir" -o tcp
   expect_mounts 1
   as_user 1000 cmp /bin/true "$mount_dir/true"

@@ -53,13 +53,13 @@ test_mounts_again_over_a_dead_mount() {
   set_up
   mount_by_type
   exec {held}<"$mount_dir/file"
-  kill -KILL "$(mount_pid)"
+  kill_mount
   mount_by_type
   expect_mounts 1
   expect_usable
 
   # A failed attempt must not bare the directory, where writes would go to the local disk.
-  kill -KILL "$(mount_pid)"
+  kill_mount
   expect_exit 32 refused mount -t rpcrdma -o tcp,port=2050,retry=0 "$share" "$mount_dir/"
   expect_mounts 1
   exec {held}<&-
@@ -74,6 +74,7 @@ start_umount_with_data_queued() {
   local writer
   mount_by_type
   pid=$(mount_pid)
+  keeper=$(keeper_pid)
   waiter close "$mount_dir/file" &
   writer=$!
   wait_until 'the writer to be ready' is_stopped "$writer"
@@ -127,11 +128,21 @@ test_umount_fails_if_the_last_writes_fail() {
   expect_umount_failure "4096 bytes could not be written and are lost; see the log of process $pid"
 }
 
-test_umount_fails_if_the_process_dies() {
+test_umount_fails_if_both_processes_die() {
+  set_up
+  start_umount_with_data_queued
+  kill_together "$pid" "$keeper"
+  expect_umount_failure "process $pid died first; any queued data is lost"
+}
+
+test_umount_waits_for_a_successor() {
   set_up
   start_umount_with_data_queued
   kill -KILL "$pid"
-  expect_umount_failure "process $pid died first; any queued data is lost"
+  await_record "$mount_log" took_over >/dev/null
+  start_server
+  wait "$unmounting"
+  expect_equal 'the size' "$(stat -c %s "$export_dir/file")" 4096
 }
 
 test_umount_waits_only_for_the_last_copy() {

@@ -124,7 +124,7 @@ waits_for_a_lock() {
   [[ $(<"/proc/${waiters[$1]}/stat") == *') D '* ]]
 }
 
-test_a_forced_unmount_ends_every_wait_and_reports_unwritten_data() {
+test_a_forced_unmount_ends_every_wait_and_keeps_unwritten_data() {
   local pid everyone=("${killable[@]}" "${deaf[@]}" exit)
   start_server
   mount_export proto=softrdma
@@ -139,11 +139,11 @@ test_a_forced_unmount_ends_every_wait_and_reports_unwritten_data() {
   expect_ends 135 '' fault
   expect_ends 0 'done' exit
   expect_ends 0 'ECONNABORTED|ENOTCONN|EIO' "${calls[@]}" "${deaf[@]}" mkdir
-  wait_until 'the process of the mount to end' is_gone "$pid"
-  expect_json "$(await_record "$mount_log" unwritten_data)" '.level == "error"' \
-    '.files == 6' '.bytes == 6 * 4096'
+  expect_json "$(await_record "$mount_log" draining)" '.files == 6' '.bytes == 6 * 4096'
   ! grep -q " $mount_dir " /proc/self/mounts || umount "$mount_dir"
   start_server
+  wait_until 'the process of the mount to end' is_gone "$pid"
+  expect_equal 'the losses' "$(count_records "$mount_log" '\(unwritten_data\|write_failed\)')" 0
   mount_export proto=softrdma
 }
 

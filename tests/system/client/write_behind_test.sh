@@ -131,7 +131,7 @@ test_a_mount_that_is_killed_at_work_strands_nobody() {
   for round in {1..8}; do
     mount_export "proto=softrdma$( ((round % 2)) || echo ,noac,default_permissions)"
     pid=$(mount_pid)
-    scenario "$pid" "$round" <<'EOF'
+    scenario "$pid" "$round" "$(keeper_pid)" <<'EOF'
 mount, opens = int(sys.argv[1]), []
 put(disk, b'.' * (1 << 20))
 held = os.open(here, os.O_RDWR)
@@ -149,7 +149,9 @@ workers = [threading.Thread(target=work, args=(step,), daemon=True) for step in 
 for worker in workers:
     worker.start()
 wait_until('some opens', lambda: len(opens) > 5 * int(sys.argv[2]))
-os.kill(mount, signal.SIGKILL)
+keeper = int(sys.argv[3])
+for process, number in (keeper, signal.SIGSTOP), (mount, signal.SIGSTOP), (keeper, signal.SIGKILL), (mount, signal.SIGKILL):
+    os.kill(process, number)
 wait_until('an error', lambda: not workers[0].is_alive() and not workers[2].is_alive())
 os._exit(0)
 EOF

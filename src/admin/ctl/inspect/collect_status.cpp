@@ -18,19 +18,6 @@ using control::SocketLocation;
 /// Leaves time to start and to print within the second that `status` promises.
 constexpr auto kStatusTimeout = std::chrono::milliseconds(750);
 
-/// The mount at `path`, or every mount if there is no path.
-Result<std::vector<MountEntry>> choose_mounts(const std::optional<std::string>& path) {
-  Result<std::vector<MountEntry>> mounts = control::read_mount_table();
-  if (!mounts || !path) {
-    return mounts;
-  }
-  const Result<MountEntry> mount = control::find_mount(*mounts, *path);
-  if (!mount) {
-    return mount.error();
-  }
-  return std::vector{*mount};
-}
-
 std::optional<SocketLocation> choose_daemon(const ProcessSelection& options) {
   if (options.control) {
     return SocketLocation{.path = *options.control};
@@ -143,6 +130,11 @@ Json mount_report(const MountEntry& mount, const SocketLocation& location,
                   const Result<Json>& answer) {
   Json report{{"mountpoint", printable(mount.mount_point)}, {"source", printable(mount.source)}};
   report["control"] = printable(location.path);
+  if (!answer && answer.error().code == ErrorCode::unreachable && control::has_a_keeper(location)) {
+    report.update({{"state", "down"},
+                   {"problem", "its worker has ended, and another is to take over; see its log"}});
+    return report;
+  }
   if (!answer) {
     report.update(process_state(answer.error(), "unmount it and mount it again"));
     return report;
@@ -181,6 +173,18 @@ bool is_draining(const Result<Json>& answer, const Json& listed) {
 }
 
 }  // namespace
+
+Result<std::vector<MountEntry>> choose_mounts(const std::optional<std::string>& path) {
+  Result<std::vector<MountEntry>> mounts = control::read_mount_table();
+  if (!mounts || !path) {
+    return mounts;
+  }
+  const Result<MountEntry> mount = control::find_mount(*mounts, *path);
+  if (!mount) {
+    return mount.error();
+  }
+  return std::vector{*mount};
+}
 
 void ProcessSelection::declare(CommandSyntax& syntax, const char* mount_point_help) {
   syntax.argument("MOUNTPOINT", mount_point, mount_point_help);

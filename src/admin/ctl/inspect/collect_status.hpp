@@ -22,6 +22,9 @@ struct SelectedProcess {
   control::SocketLocation location;
 };
 
+/// The mount at `path`, or every mount if there is no path.
+Result<std::vector<control::MountEntry>> choose_mounts(const std::optional<std::string>& path);
+
 /// The mount if one is named, and otherwise the daemon.
 Result<SelectedProcess> choose_process(const ProcessSelection& selection);
 

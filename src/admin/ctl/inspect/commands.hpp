@@ -15,6 +15,7 @@ std::unique_ptr<Command> logs_command();
 std::unique_ptr<Command> metrics_command();
 std::unique_ptr<Command> report_command();
 std::unique_ptr<Command> reconnect_command();
+std::unique_ptr<Command> upgrade_command();
 std::unique_ptr<Command> exports_command();
 
 inline std::vector<NamedCommand> inspect_commands() {
@@ -25,6 +26,7 @@ inline std::vector<NamedCommand> inspect_commands() {
   commands.push_back({"report", "Write one file for a bug report", report_command()});
   commands.push_back(
       {"reconnect", "Replace a mount's connection; no call is lost", reconnect_command()});
+  commands.push_back({"upgrade", "Move live mounts to the installed program", upgrade_command()});
   commands.push_back(
       {"exports", "List, reload or explain the daemon's exports", exports_command()});
   return commands;

@@ -217,6 +217,12 @@ std::string mount_text(const Json& mount) {
     return text;
   }
   std::vector<Row> rows = process_rows(mount);
+  if (value_at(mount, "outdated") == true) {
+    rows.push_back({"program", "older than the one installed; run rpcrdmactl upgrade"});
+  }
+  if (mount.contains("upgrade_problem")) {
+    rows.push_back({"last upgrade", "failed: " + show(mount, "upgrade_problem")});
+  }
   rows.push_back({"options", show(mount, "options")});
   if (value_at(mount, "locks") == "local") {
     rows.push_back({"locks", "local: they exclude only the users of this mount"});

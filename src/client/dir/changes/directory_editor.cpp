@@ -76,6 +76,7 @@ AsyncResult<void> DirectoryEditor::run_removal(const Caller& caller, Inode& file
   if (outcome) {
     outcome = co_await removal;
     file.unlinked = outcome && (file.is_directory() || file.cache.get().links <= 1);
+    file.save_state();
     file.cache.changed();
   }
   --file.removals;

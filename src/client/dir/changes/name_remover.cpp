@@ -6,11 +6,50 @@
 
 namespace rpcrdma::client {
 
+AsyncResult<InodePtr> NameRemover::resolve_subject(const Caller& caller, Inode& directory,
+                                                   std::string_view name) {
+  const FileResult<void> recovered = co_await silly_renamer_.await_recovery(caller);
+  if (!recovered) {
+    co_return recovered.error();
+  }
+  const auto earlier = co_await context_.earlier_outcome(caller);
+  if (!earlier) {
+    co_return earlier.error();
+  }
+  if (*earlier == Receipt::Outcome::done) {
+    co_return InodePtr();
+  }
+  auto found = co_await lookups_.resolve(caller, directory, name);
+  if (*earlier == Receipt::Outcome::in_doubt &&
+      (found ? (*found)->cache.get().file_id != caller.receipt->choice()
+             : found.error().number == ENOENT)) {
+    co_return InodePtr();
+  }
+  if (found && caller.receipt) {
+    caller.receipt->choose((*found)->cache.get().file_id);
+  }
+  co_return found;
+}
+
+/// The file has lost its old name. If it lacks the new one too, another client may have moved it.
+AsyncResult<void> NameRemover::confirm_rename(const Caller& caller, Inode& to_directory,
+                                              std::string_view to_name) {
+  if (caller.receipt->outcome() == Receipt::Outcome::done) {
+    co_return {};
+  }
+  const auto found = co_await lookups_.ask_server(caller, to_directory, to_name);
+  if (found && (*found)->cache.get().file_id == caller.receipt->choice()) {
+    co_return {};
+  }
+  log_in_doubt(context_, "rename", to_name);
+  co_return found ? FileError{ENOENT} : found.error();
+}
+
 AsyncResult<void> NameRemover::unlink(const Caller& caller, Inode& directory,
                                       std::string_view name) {
-  const auto found = co_await lookups_.resolve(caller, directory, name);
-  if (!found) {
-    co_return found.error();
+  const auto found = co_await resolve_subject(caller, directory, name);
+  if (!found || !*found) {
+    co_return found ? FileResult<void>() : found.error();
   }
   Inode& file = **found;
   if (is_silly_name_of(file, directory, name)) {
@@ -30,9 +69,9 @@ AsyncResult<void> NameRemover::unlink(const Caller& caller, Inode& directory,
 
 AsyncResult<void> NameRemover::remove_directory(const Caller& caller, Inode& directory,
                                                 std::string_view name) {
-  const auto found = co_await lookups_.resolve(caller, directory, name);
-  if (!found) {
-    co_return found.error();
+  const auto found = co_await resolve_subject(caller, directory, name);
+  if (!found || !*found) {
+    co_return found ? FileResult<void>() : found.error();
   }
   co_return co_await editor_.run_removal(caller, **found,
                                          editor_.remove_name(caller, directory, name, true));
@@ -41,9 +80,12 @@ AsyncResult<void> NameRemover::remove_directory(const Caller& caller, Inode& dir
 AsyncResult<void> NameRemover::rename(const Caller& caller, Inode& from_directory,
                                       std::string_view from_name, Inode& to_directory,
                                       std::string_view to_name) {
-  const auto source = co_await lookups_.resolve(caller, from_directory, from_name);
+  const auto source = co_await resolve_subject(caller, from_directory, from_name);
   if (!source) {
     co_return source.error();
+  }
+  if (!*source) {
+    co_return co_await confirm_rename(caller, to_directory, to_name);
   }
   // Whoever finds the file by its new name must find its data.
   const FileResult<void> stable = co_await (*source)->make_mapped_stable(
@@ -64,7 +106,8 @@ AsyncResult<void> NameRemover::rename(const Caller& caller, Inode& from_director
   if (target && needs_silly_rename(*target)) {
     const auto job = std::make_shared<SillyRenamer::Replacement>(SillyRenamer::Replacement{
         Caller{caller.credentials}, *source, from_directory.shared_from_this(),
-        std::string(from_name), target, to_directory.shared_from_this(), std::string(to_name)});
+        std::string(from_name), target, to_directory.shared_from_this(), std::string(to_name),
+        caller.receipt});
     co_return co_await silly_renamer_.replace_open_file(caller.interruption, job);
   }
   AsyncResult<void> move =

@@ -23,6 +23,13 @@ class NameRemover {
                            Inode& to_directory, std::string_view to_name);
 
  private:
+  /// The file that is to lose the name. Null if a predecessor has taken the name from it, or may
+  /// have and the name is no longer the file's.
+  AsyncResult<InodePtr> resolve_subject(const Caller& caller, Inode& directory,
+                                        std::string_view name);
+  AsyncResult<void> confirm_rename(const Caller& caller, Inode& to_directory,
+                                   std::string_view to_name);
+
   Context& context_;
   NameResolver& lookups_;
   DirectoryEditor& editor_;

@@ -12,18 +12,12 @@ namespace rpcrdma::client {
 namespace {
 
 template <typename Value>
-bool may_be_duplicate(const FileResult<Value>& outcome, int error_of_a_second_run) {
-  return !outcome && outcome.error().retransmitted &&
+bool may_be_duplicate(const Caller& caller, const FileResult<Value>& outcome,
+                      int error_of_a_second_run) {
+  const bool is_in_doubt =
+      caller.receipt && caller.receipt->outcome() == Receipt::Outcome::in_doubt;
+  return !outcome && (outcome.error().retransmitted || is_in_doubt) &&
          outcome.error().number == error_of_a_second_run;
-}
-
-void log_in_doubt(const Context& context, std::string_view operation, std::string_view name) {
-  context.log({.level = LogLevel::warn,
-               .event = "in_doubt",
-               .message = fmt::format(
-                   "{} of '{}' failed when it was sent again, but may have worked the first time",
-                   operation, printable(name)),
-               .fields = {{"operation", std::string(operation)}, {"name", std::string(name)}}});
 }
 
 std::string_view operation_that_makes(const NewFile& file) {
@@ -76,10 +70,20 @@ Async<Creator> creator_of(MetadataOps& metadata_ops, const Caller& caller,
 
 /// Sets the access time to our clock's nanoseconds, to serve as a create verifier. MKDIR has no
 /// real one, and an exclusive CREATE would need a second call to set the mode.
-NewFile with_atime_mark(NewFile file, const Attributes& directory) {
+NewFile with_atime_mark(NewFile file, const Attributes& directory, Receipt* receipt) {
+  constexpr std::uint64_t kPerSecond = 1'000'000'000;
+  if (const auto mark = receipt != nullptr ? receipt->choice() : std::nullopt) {
+    file.accessed = {static_cast<time_t>(*mark / kPerSecond),
+                     static_cast<long>(*mark % kPerSecond)};
+    return file;
+  }
   const bool keeps_nanoseconds = directory.changed.tv_nsec % 1000 != 0;
   if (S_ISDIR(file.mode) || (file.exclusive && keeps_nanoseconds)) {
     (void)std::timespec_get(&file.accessed.emplace(), TIME_UTC);
+    if (receipt != nullptr) {
+      receipt->choose(static_cast<std::uint64_t>(file.accessed->tv_sec) * kPerSecond +
+                      static_cast<std::uint64_t>(file.accessed->tv_nsec));
+    }
   }
   return file;
 }
@@ -89,9 +93,19 @@ NewFile with_atime_mark(NewFile file, const Attributes& directory) {
 AsyncResult<LookupResult> RetransmitSafeOps::make(const Caller& caller, const Inode& parent,
                                                   std::string_view name, const NewFile& file) {
   const FileHandle& directory = parent.handle;
-  const NewFile sent = with_atime_mark(file, parent.cache.get());
+  const auto earlier = co_await context_.earlier_outcome(caller);
+  if (!earlier) {
+    co_return earlier.error();
+  }
+  if (*earlier == Receipt::Outcome::done) {
+    auto found = co_await find_made(caller, directory, name, file);
+    if (found || found.error().number != ENOENT) {
+      co_return found;
+    }
+  }
+  const NewFile sent = with_atime_mark(file, parent.cache.get(), caller.receipt.get());
   auto made = co_await directory_ops_.make(caller, directory, name, sent);
-  if (!may_be_duplicate(made, EEXIST)) {
+  if (!may_be_duplicate(caller, made, EEXIST)) {
     co_return made;
   }
   auto found = co_await directory_ops_.lookup(caller, directory, name);
@@ -105,11 +119,42 @@ AsyncResult<LookupResult> RetransmitSafeOps::make(const Caller& caller, const In
   co_return std::move(creator == Creator::ourselves ? found : made);
 }
 
+/// Finishes a make() whose call succeeded for a predecessor.
+AsyncResult<LookupResult> RetransmitSafeOps::find_made(const Caller& caller,
+                                                       const FileHandle& directory,
+                                                       std::string_view name, const NewFile& file) {
+  auto found = co_await directory_ops_.lookup(caller, directory, name);
+  if (!found || !file.exclusive || caller.receipt->choice()) {
+    co_return found;
+  }
+  // With no atime mark it was made with a create verifier, which a second call had to clear. On
+  // version 3 that call also gives the file its mode.
+  constexpr timespec kNow{0, UTIME_NOW};
+  const AttributeChanges changes{
+      .permissions = file.umask ? std::nullopt : std::optional(file.mode & ALLPERMS),
+      .accessed = kNow,
+      .modified = kNow};
+  const auto after = co_await metadata_ops_.set_attributes(caller, found->handle, changes, nullptr);
+  if (!after) {
+    co_return after.error();
+  }
+  found->attributes = after->value_or(found->attributes);
+  co_return found;
+}
+
 AsyncResult<BothChanged> RetransmitSafeOps::link(const Caller& caller, const FileHandle& file,
                                                  const FileHandle& directory,
                                                  std::string_view name) {
+  const auto earlier = co_await context_.earlier_outcome(caller);
+  if (!earlier) {
+    co_return earlier.error();
+  }
+  if (*earlier == Receipt::Outcome::done) {
+    const auto attributes = co_await metadata_ops_.get_attributes(caller, file);
+    co_return BothChanged{attributes ? MaybeAttributes(*attributes) : std::nullopt};
+  }
   const auto linked = co_await directory_ops_.link(caller, file, directory, name);
-  if (!may_be_duplicate(linked, EEXIST)) {
+  if (!may_be_duplicate(caller, linked, EEXIST)) {
     co_return linked;
   }
   // A server may give one file a handle for each of its names, so compare file ids.
@@ -128,7 +173,7 @@ AsyncResult<MaybeAttributes> RetransmitSafeOps::remove(const Caller& caller,
                                                        std::string_view name, bool is_directory) {
   const auto removed = co_await directory_ops_.remove(caller, directory, name, is_directory);
   // The name existed and is now gone, which is all that the caller wanted.
-  if (may_be_duplicate(removed, ENOENT)) {
+  if (may_be_duplicate(caller, removed, ENOENT)) {
     co_return MaybeAttributes();
   }
   co_return removed;
@@ -141,7 +186,7 @@ AsyncResult<BothChanged> RetransmitSafeOps::rename(const Caller& caller, std::ui
                                                    std::string_view to_name) {
   const auto renamed =
       co_await directory_ops_.rename(caller, from_directory, from_name, to_directory, to_name);
-  if (!may_be_duplicate(renamed, ENOENT)) {
+  if (!may_be_duplicate(caller, renamed, ENOENT)) {
     co_return renamed;
   }
   const auto found = co_await directory_ops_.lookup(caller, to_directory, to_name);
@@ -150,6 +195,15 @@ AsyncResult<BothChanged> RetransmitSafeOps::rename(const Caller& caller, std::ui
   }
   log_in_doubt(context_, "rename", from_name);
   co_return renamed;
+}
+
+void log_in_doubt(const Context& context, std::string_view operation, std::string_view name) {
+  context.log({.level = LogLevel::warn,
+               .event = "in_doubt",
+               .message = fmt::format(
+                   "{} of '{}' failed when it was sent again, but may have worked the first time",
+                   operation, printable(name)),
+               .fields = {{"operation", std::string(operation)}, {"name", std::string(name)}}});
 }
 
 }  // namespace rpcrdma::client

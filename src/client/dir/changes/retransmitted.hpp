@@ -16,6 +16,8 @@ namespace rpcrdma::client {
 /// because the first transmission succeeded. After such an error, each method inspects the
 /// directory and answers as the first transmission would have. If the inspection proves nothing,
 /// the error stands and `in_doubt` is logged.
+///
+/// make() and link() also go by the caller's receipt. For the other two, NameRemover does.
 class RetransmitSafeOps {
  public:
   RetransmitSafeOps(Context& context, MetadataOps& metadata_ops, DirectoryOps& directory_ops)
@@ -36,9 +38,14 @@ class RetransmitSafeOps {
                                   const FileHandle& to_directory, std::string_view to_name);
 
  private:
+  AsyncResult<LookupResult> find_made(const Caller& caller, const FileHandle& directory,
+                                      std::string_view name, const NewFile& file);
+
   Context& context_;
   MetadataOps& metadata_ops_;
   DirectoryOps& directory_ops_;
 };
+
+void log_in_doubt(const Context& context, std::string_view operation, std::string_view name);
 
 }  // namespace rpcrdma::client

@@ -10,9 +10,8 @@
 namespace rpcrdma::client {
 namespace {
 
-void set_silly_name(Inode& file, Inode& directory, std::string name, const Caller& caller) {
-  file.silly_name = std::make_unique<SillyName>(
-      SillyName{directory.shared_from_this(), std::move(name), caller.credentials});
+std::uint64_t request_of(const std::shared_ptr<Receipt>& receipt) {
+  return receipt ? receipt->request() : 0;
 }
 
 /// In a sticky directory, a user could make a second link to another's file and never remove it.
@@ -32,11 +31,12 @@ bool may_yet_run(const CacheSettings& settings, FileError failure) {
 AsyncResult<void> SillyRenamer::unlink_open(const Caller& caller, Inode& file, Inode& directory,
                                             std::string_view name) {
   ++file.opens;  // The last close may come during the silly rename.
-  std::string silly_name = new_silly_name(file);
+  const Intent intent{std::string(name), false, request_of(caller.receipt)};
+  std::unique_ptr<SillyName> silly_name = propose(caller, file, directory, intent);
   const FileResult<void> moved =
-      co_await editor_.move_name(caller, file, directory, name, directory, silly_name);
+      co_await editor_.move_name(caller, file, directory, name, directory, silly_name->name);
   if (moved || moved.error().number == EINTR) {
-    set_silly_name(file, directory, std::move(silly_name), caller);
+    adopt(file, std::move(silly_name));
   }
   drop_open(file);
   co_return moved;
@@ -64,6 +64,79 @@ void SillyRenamer::drop_open(Inode& inode) {
   }
 }
 
+std::unique_ptr<SillyName> SillyRenamer::propose(const Caller& caller, const Inode& file,
+                                                 Inode& directory, const Intent& intent) {
+  auto silly_name = std::make_unique<SillyName>(
+      SillyName{directory.shared_from_this(), new_silly_name(file), caller.credentials});
+  save(file, *silly_name, intent);
+  return silly_name;
+}
+
+void SillyRenamer::save(const Inode& file, SillyName& silly_name,
+                        const std::optional<Intent>& intent) {
+  context_.journal().save(silly_name.saved, RecordKind::silly_name, file.nodeid,
+                          silly_name.directory->nodeid, silly_name.name, silly_name.remover,
+                          intent);
+}
+
+void SillyRenamer::adopt(Inode& file, std::unique_ptr<SillyName> silly_name) {
+  save(file, *silly_name, std::nullopt);
+  file.silly_name = std::move(silly_name);
+}
+
+void SillyRenamer::inherit(const InodeTable& inodes) {
+  for (Record& record : context_.journal().inherit(RecordKind::silly_name)) {
+    NodeId nodeid = 0;
+    NodeId directory = 0;
+    auto silly_name = std::make_unique<SillyName>();
+    std::optional<Intent> intent;
+    record.read(nodeid, directory, silly_name->name, silly_name->remover, intent);
+    silly_name->directory = inodes.inherited(directory);
+    silly_name->saved = std::move(record);
+    const InodePtr file = inodes.inherited(nodeid);
+    if (!file || !silly_name->directory) {
+      continue;
+    }
+    ++file->opens;
+    if (intent) {
+      context_.background.spawn(recover(file, std::move(silly_name), *intent,
+                                        context_.journal().inherit_receipt(intent->request)));
+    } else {
+      file->silly_name = std::move(silly_name);
+      drop_open(*file);
+    }
+  }
+}
+
+/// A replacement that stopped before its last step is undone, and its request starts afresh.
+Async<void> SillyRenamer::recover(InodePtr file, std::unique_ptr<SillyName> silly_name,
+                                  Intent intent, std::shared_ptr<Receipt> receipt) {
+  const InodePtr directory = silly_name->directory;
+  const Caller caller{silly_name->remover};
+  ++recoveries_;
+  ++directory->replacements;
+  const auto kept = co_await lookups_.ask_server(caller, *directory, silly_name->name);
+  bool has_it = static_cast<bool>(kept);
+  if (kept && intent.is_replacement && receipt->outcome() != Receipt::Outcome::done) {
+    const auto named = co_await lookups_.ask_server(caller, *directory, intent.former_name);
+    if (named && (*named)->cache.get().file_id == file->cache.get().file_id) {
+      has_it = false;
+      (void)co_await editor_.remove_name(caller, *directory, silly_name->name, false);
+    } else if (!named && named.error().number == ENOENT) {
+      has_it = false;
+      (void)co_await editor_.move_name(caller, *file, *directory, silly_name->name, *directory,
+                                       intent.former_name);
+    }
+  }
+  if (has_it) {
+    adopt(*file, std::move(silly_name));
+  }
+  --directory->replacements;
+  --recoveries_;
+  drop_open(*file);
+  name_changes_.notify_all();
+}
+
 /// The same form as Linux's NFS client uses, which backup and clean-up scripts know.
 std::string SillyRenamer::new_silly_name(const Inode& file) {
   return fmt::format("{}{:016x}{:08x}", kSillyPrefix, file.cache.get().file_id,
@@ -87,7 +160,9 @@ Async<void> SillyRenamer::run_replacement(std::shared_ptr<Replacement> job) {
 AsyncResult<void> SillyRenamer::keep_and_replace(const Replacement& job) {
   Inode& target = *job.target;
   Inode& directory = *job.to_directory;
-  const std::string silly_name = new_silly_name(target);
+  const Intent intent{job.to_name, true, request_of(job.receipt)};
+  std::unique_ptr<SillyName> proposed = propose(job.caller, target, directory, intent);
+  const std::string silly_name = proposed->name;
   FileResult<void> linked = FileError{EPERM};
   if (could_remove_a_link(job.caller.credentials, directory, target)) {
     linked = co_await editor_.link(job.caller, target, directory, silly_name);
@@ -102,11 +177,13 @@ AsyncResult<void> SillyRenamer::keep_and_replace(const Replacement& job) {
       co_return moved;
     }
   }
+  Caller renamer = job.caller;
+  renamer.receipt = job.receipt;
   const FileResult<void> replaced = co_await editor_.move_name(
-      job.caller, *job.source, *job.from_directory, job.from_name, directory, job.to_name);
+      renamer, *job.source, *job.from_directory, job.from_name, directory, job.to_name);
   target.cache.changed();
   if (replaced || (linked && may_yet_run(context_.settings, replaced.error()))) {
-    set_silly_name(target, directory, silly_name, job.caller);
+    adopt(target, std::move(proposed));
   } else if (linked) {
     (void)co_await editor_.remove_name(job.caller, directory, silly_name, false);
   } else {

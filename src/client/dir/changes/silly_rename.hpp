@@ -29,6 +29,7 @@ class SillyRenamer {
     InodePtr target;
     InodePtr to_directory;
     std::string to_name;
+    std::shared_ptr<Receipt> receipt;  ///< For the last step alone.
     std::optional<FileResult<void>> outcome;
   };
 
@@ -46,7 +47,33 @@ class SillyRenamer {
   /// Takes one from Inode::opens. After the last, the silly name is removed in the background.
   void drop_open(Inode& inode);
 
+  /// Takes a predecessor's silly names, once its open files are counted. Those that it was in the
+  /// middle of giving are finished or undone in the background.
+  void inherit(const InodeTable& inodes);
+
+  /// Waits for that. It fails only if interrupted.
+  AsyncResult<void> await_recovery(const Caller& caller) {
+    return name_changes_.await_zero(caller, recoveries_);
+  }
+
  private:
+  /// What is saved with a silly name until the file is known to have it.
+  struct Intent {
+    static void fields(auto& self, auto& wire) {
+      wire(self.former_name, self.is_replacement, self.request);
+    }
+
+    std::string former_name;
+    bool is_replacement = false;
+    std::uint64_t request = 0;
+  };
+
+  std::unique_ptr<SillyName> propose(const Caller& caller, const Inode& file, Inode& directory,
+                                     const Intent& intent);
+  void save(const Inode& file, SillyName& silly_name, const std::optional<Intent>& intent);
+  void adopt(Inode& file, std::unique_ptr<SillyName> silly_name);
+  Async<void> recover(InodePtr file, std::unique_ptr<SillyName> silly_name, Intent intent,
+                      std::shared_ptr<Receipt> receipt);
   std::string new_silly_name(const Inode& file);
   Async<void> run_replacement(std::shared_ptr<Replacement> job);
   AsyncResult<void> keep_and_replace(const Replacement& job);
@@ -58,6 +85,7 @@ class SillyRenamer {
   NameResolver& lookups_;
   DirectoryEditor& editor_;
   NameChangeWaiters& name_changes_;
+  std::size_t recoveries_ = 0;
   std::uint32_t next_silly_number_ = std::random_device()();
 };
 

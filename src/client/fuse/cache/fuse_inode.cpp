@@ -1,5 +1,6 @@
 #include "client/fuse/cache/fuse_inode.hpp"
 
+#include <unistd.h>
 #include <algorithm>
 #include <functional>
 #include "client/fuse/device/abi.hpp"
@@ -49,7 +50,28 @@ void FuseInodeTable::add_lookup(const client::InodePtr& inode) {
                   .shows_set_id = (inode->cache.get().mode & (S_ISUID | S_ISGID)) != 0});
   }
   fuse_inode->last_use = ++uses_;
-  ++fuse_inode->nlookup;
+  inode->saved.set_word(++fuse_inode->nlookup);
+}
+
+void FuseInodeTable::inherit(const client::InodePtr& inode) {
+  const std::uint64_t nlookup = inode->saved.word();
+  if (nlookup == 0) {
+    return;
+  }
+  const std::uint64_t size = inode->attributes().size;
+  const auto page_size = static_cast<std::uint64_t>(::getpagesize());
+  fuse_inodes_[inode->nodeid] =
+      std::make_shared<FuseInode>(FuseInode{.inode = inode,
+                                            .nlookup = nlookup,
+                                            .size = size,
+                                            .size_is_known = false,
+                                            .change_attr_is_known = false,
+                                            .shows_set_id = true,
+                                            .cached_last_page = size - size % page_size,
+                                            .dropped_unlocked = true});
+  if (S_ISREG(inode->cache.get().mode)) {
+    inode->data.assume_stale();
+  }
 }
 
 void FuseInodeTable::forget(client::NodeId nodeid, std::uint64_t nlookup) {
@@ -59,6 +81,7 @@ void FuseInodeTable::forget(client::NodeId nodeid, std::uint64_t nlookup) {
   }
   FuseInode& fuse_inode = *found->second;
   fuse_inode.nlookup -= std::min(nlookup, fuse_inode.nlookup);
+  fuse_inode.inode->saved.set_word(fuse_inode.nlookup);
   if (fuse_inode.nlookup == 0) {
     fuse_inodes_.erase(found);
   } else if (fuse_inode.opens == 0) {

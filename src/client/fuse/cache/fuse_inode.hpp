@@ -92,6 +92,9 @@ class FuseInodeTable {
   void add_lookup(const client::InodePtr& inode);
   void forget(client::NodeId nodeid, std::uint64_t nlookup);
 
+  /// Adds a predecessor's inode, if the kernel holds it. Nothing is known of the kernel's copy.
+  void inherit(const client::InodePtr& inode);
+
   std::size_t size() const noexcept { return fuse_inodes_.size(); }
   void clear() { fuse_inodes_.clear(); }
 

@@ -3,14 +3,29 @@
 namespace rpcrdma::mount {
 
 void MountPointDentries::note(client::NodeId parent, std::string_view name, client::NodeId nodeid) {
+  if (find(parent, name) == nodeid) {
+    return;
+  }
   forget(parent, name);
   forget(nodeid);
-  by_nodeid_[nodeid] = by_name_.emplace(Name(parent, name), nodeid).first;
+  Known& known = by_nodeid_[nodeid];
+  known.name = by_name_.emplace(Name(parent, name), nodeid).first;
+  journal_.save(known.saved, client::RecordKind::mount_point_dentry, parent, name, nodeid);
+}
+
+void MountPointDentries::inherit() {
+  for (const client::Record& record : journal_.inherit(client::RecordKind::mount_point_dentry)) {
+    client::NodeId parent = 0;
+    std::string_view name;
+    client::NodeId nodeid = 0;
+    record.read(parent, name, nodeid);
+    note(parent, name, nodeid);
+  }
 }
 
 void MountPointDentries::forget(client::NodeId nodeid) {
   if (const auto known = by_nodeid_.extract(nodeid)) {
-    by_name_.erase(known.mapped());
+    by_name_.erase(known.mapped().name);
   }
 }
 

@@ -31,6 +31,12 @@ class MountPointDentries {
   /// it.
   static constexpr Duration kErrorLifetime = std::chrono::seconds(5);
 
+  explicit MountPointDentries(client::Journal& journal = client::Journal::none()) noexcept
+      : journal_(journal) {}
+
+  /// Takes over a predecessor's dentries.
+  void inherit();
+
   /// Replaces any earlier dentry of the inode.
   void note(client::NodeId parent, std::string_view name, client::NodeId nodeid);
   void forget(client::NodeId nodeid);
@@ -50,8 +56,14 @@ class MountPointDentries {
     TimePoint expires;
   };
 
+  struct Known {
+    std::map<Name, client::NodeId>::iterator name;
+    client::Record saved;
+  };
+
+  client::Journal& journal_;
   std::map<Name, client::NodeId> by_name_;
-  std::unordered_map<client::NodeId, std::map<Name, client::NodeId>::iterator> by_nodeid_;
+  std::unordered_map<client::NodeId, Known> by_nodeid_;
   std::map<std::pair<client::NodeId, Requester>, DeferredError> deferred_;
 };
 

@@ -2,16 +2,15 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <spawn.h>
 #include <sys/mount.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
 
 #include "client/fuse/device/descriptor_passing.hpp"
+#include "client/fuse/device/programs.hpp"
 #include "support/errors.hpp"
 
 namespace rpcrdma::mount {
@@ -37,8 +36,10 @@ Result<UniqueFd> attach_by_fusermount(const Attachment& attachment) {
   const UniqueFd ours(ends[0]);
   const UniqueFd theirs(ends[1]);
   const Result<bool> ran =
-      run_program({kFusermount, "-o", fusermount_options(attachment), "--", attachment.mount_point},
-                  theirs.get());
+      run_program({.arguments = {kFusermount, "-o", fusermount_options(attachment), "--",
+                                 attachment.mount_point},
+                   .descriptors = {theirs.get()},
+                   .variables = {fmt::format("_FUSE_COMMFD={}", theirs.get())}});
   if (!ran) {
     return ran.error();
   }
@@ -50,16 +51,6 @@ Result<UniqueFd> attach_by_fusermount(const Attachment& attachment) {
                  "fusermount3 refused; mount as root, or on a directory of your own"};
   }
   return device;
-}
-
-std::vector<char*> pointers_to(std::vector<std::string>& strings) {
-  std::vector<char*> pointers;
-  pointers.reserve(strings.size() + 1);
-  for (std::string& text : strings) {
-    pointers.push_back(text.data());
-  }
-  pointers.push_back(nullptr);
-  return pointers;
 }
 
 }  // namespace
@@ -105,31 +96,8 @@ Result<UniqueFd> attach_mount(const Attachment& attachment) {
 
 void detach_mount(const std::string& mount_point) {
   if (::umount2(mount_point.c_str(), MNT_DETACH | UMOUNT_NOFOLLOW) != 0 && errno == EPERM) {
-    (void)run_program({kFusermount, "-uqz", "--", mount_point});
+    (void)run_program({{kFusermount, "-uqz", "--", mount_point}});
   }
-}
-
-Result<bool> run_program(std::vector<std::string> arguments, int descriptor) {
-  std::vector<std::string> variables;
-  posix_spawn_file_actions_t actions;
-  ::posix_spawn_file_actions_init(&actions);
-  if (descriptor >= 0) {
-    variables.push_back(fmt::format("_FUSE_COMMFD={}", descriptor));
-    ::posix_spawn_file_actions_adddup2(&actions, descriptor, descriptor);  // Clears FD_CLOEXEC.
-  }
-  for (char** variable = environ; *variable != nullptr; ++variable) {
-    variables.emplace_back(*variable);
-  }
-  pid_t child = 0;
-  const int number = ::posix_spawnp(&child, arguments.front().c_str(), &actions, nullptr,
-                                    pointers_to(arguments).data(), pointers_to(variables).data());
-  ::posix_spawn_file_actions_destroy(&actions);
-  if (number != 0) {
-    return errno_error(number, "cannot run " + arguments.front());
-  }
-  int status = 0;
-  return TEMP_FAILURE_RETRY(::waitpid(child, &status, 0)) == child && WIFEXITED(status) &&
-         WEXITSTATUS(status) == 0;
 }
 
 }  // namespace rpcrdma::mount

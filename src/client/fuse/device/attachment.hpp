@@ -27,8 +27,4 @@ void detach_mount(const std::string& mount_point);
 /// The value of fusermount3's `-o`.
 std::string fusermount_options(const Attachment& attachment);
 
-/// Runs the program, which is looked for in PATH, and returns whether it succeeded. It inherits
-/// `descriptor`, if any, and finds that number in the variable that fusermount3 reads.
-Result<bool> run_program(std::vector<std::string> arguments, int descriptor = -1);
-
 }  // namespace rpcrdma::mount

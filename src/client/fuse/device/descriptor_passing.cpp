@@ -25,4 +25,20 @@ ssize_t receive_with_descriptor(int socket, std::span<std::byte> bytes, UniqueFd
   return size;
 }
 
+ssize_t send_with_descriptor(int socket, std::span<const std::byte> bytes, int descriptor) {
+  alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(int))> control{};
+  iovec part{const_cast<std::byte*>(bytes.data()), bytes.size()};
+  msghdr message{.msg_iov = &part, .msg_iovlen = 1};
+  if (descriptor >= 0) {
+    message.msg_control = control.data();
+    message.msg_controllen = control.size();
+    auto* const header = reinterpret_cast<cmsghdr*>(control.data());
+    header->cmsg_len = CMSG_LEN(sizeof descriptor);
+    header->cmsg_level = SOL_SOCKET;
+    header->cmsg_type = SCM_RIGHTS;
+    std::memcpy(CMSG_DATA(header), &descriptor, sizeof descriptor);
+  }
+  return TEMP_FAILURE_RETRY(::sendmsg(socket, &message, MSG_NOSIGNAL));
+}
+
 }  // namespace rpcrdma::mount

@@ -20,6 +20,14 @@ int FuseChannel::send(fuse_out_header header, ByteView first, ByteView second) {
   return write(std::span(parts).first(count));
 }
 
+/// This is the reply to the request's INTERRUPT that asks for that again. The kernel looks the
+/// request up first, and then gives EINVAL if it was not interrupted.
+bool FuseChannel::is_awaited(std::uint64_t unique) {
+  constexpr std::uint64_t kInterruptBit = 1;
+  const int error = reply(unique | kInterruptBit, EAGAIN);
+  return error == 0 || error == EINVAL;
+}
+
 void FuseDevice::adopt(UniqueFd descriptor) {
   descriptor_ = std::move(descriptor);
   ::fcntl(descriptor_.get(), F_SETFL, ::fcntl(descriptor_.get(), F_GETFL) | O_NONBLOCK);

@@ -21,6 +21,10 @@ class FuseChannel {
     return send({.error = code}, first, second);
   }
 
+  /// Whether the kernel still waits for the reply to a request that has been read. If its process
+  /// has had a signal, the kernel also sends the INTERRUPT again.
+  bool is_awaited(std::uint64_t unique);
+
  protected:
   /// Writes one whole message.
   virtual int write(std::span<const iovec> parts) = 0;

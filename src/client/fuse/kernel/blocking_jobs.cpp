@@ -9,10 +9,16 @@
 
 namespace rpcrdma::mount {
 
-void leave_descriptor_table([[maybe_unused]] int kept) {
+void leave_descriptor_table([[maybe_unused]] std::array<int, 2> kept) {
 #ifndef __SANITIZE_THREAD__  // The sanitizer takes equal numbers for one descriptor.
-  if (::syscall(SYS_close_range, kept + 1, ~0U, CLOSE_RANGE_UNSHARE) == 0 && kept > 0) {
-    ::syscall(SYS_close_range, 0, kept - 1, 0);
+  const auto [low, high] = std::ranges::minmax(kept);
+  if (::syscall(SYS_close_range, high + 1, ~0U, CLOSE_RANGE_UNSHARE) != 0) {
+    return;
+  }
+  for (const auto& [first, last] : {std::pair(0, low - 1), std::pair(low + 1, high - 1)}) {
+    if (first <= last) {
+      ::syscall(SYS_close_range, first, last, 0);
+    }
   }
 #endif
 }
@@ -22,18 +28,17 @@ struct BlockingJobs::Job {
   client::Condition done;
 };
 
-BlockingJobs::~BlockingJobs() {
+void BlockingJobs::stop() {
   {
     const std::lock_guard guard(mutex_);
     ending_ = true;
   }
   wanted_.notify_all();
-  for (BackgroundJob& thread : threads_) {
-    thread.wait();
-  }
+  threads_.clear();
 }
 
-bool BlockingJobs::start() {
+bool BlockingJobs::start(int kept) {
+  kept_ = kept;
   event_.reset(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   auto watch =
       loop_.watch(event_.get(), {.readable = true}, [this](Readiness) { resume_finished(); });
@@ -81,9 +86,7 @@ client::Async<void> BlockingJobs::run(const Task& job) {
 }
 
 void BlockingJobs::work(std::atomic<pid_t>& id) {
-  if (descriptors_ == Descriptors::own) {
-    leave_descriptor_table(event_.get());
-  }
+  leave_descriptor_table({event_.get(), kept_});
   id = ::gettid();
   std::unique_lock guard(mutex_);
   while (true) {

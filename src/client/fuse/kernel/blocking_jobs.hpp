@@ -18,11 +18,12 @@
 
 namespace rpcrdma::mount {
 
-/// Gives the calling thread a descriptor table of its own, with nothing in it but `kept`.
+/// Gives the calling thread a descriptor table of its own, with nothing in it but `kept`,
+/// where a negative number stands for none.
 ///
-/// A thread that waits for the mount's reply cannot be killed. If it shared /dev/fuse, that would
-/// stay open when the rest of the process is killed, and every user of the mount would hang.
-void leave_descriptor_table(int kept = -1);
+/// A thread that waits for the mount's reply cannot be killed. If it shared the table, the sockets
+/// would stay open when the rest of the process is killed, and the keeper would start no successor.
+void leave_descriptor_table(std::array<int, 2> kept = {-1, -1});
 
 /// A pool of threads for system calls on our own mount. Such a call waits for the loop's reply, so
 /// the loop cannot make it.
@@ -31,17 +32,15 @@ void leave_descriptor_table(int kept = -1);
 /// jobs block, if possible, so that a busy file does not hold up the others.
 class BlockingJobs {
  public:
-  /// Whether a job can use the process's descriptors: see leave_descriptor_table().
-  enum class Descriptors : std::uint8_t { shared, own };
+  explicit BlockingJobs(EventLoop& loop) noexcept : loop_(loop) {}
+  ~BlockingJobs() { stop(); }
 
-  BlockingJobs(EventLoop& loop, Descriptors descriptors) noexcept
-      : loop_(loop), descriptors_(descriptors) {}
+  /// False if a thread or a descriptor cannot be created. Of the process's descriptors, a job can
+  /// use only `kept`: see leave_descriptor_table().
+  bool start(int kept = -1);
 
-  /// No job may be running.
-  ~BlockingJobs();
-
-  /// False if a thread or a descriptor cannot be created.
-  bool start();
+  /// Ends the threads, which closes their copies of `kept`. No job may be running.
+  void stop();
 
   /// Runs `job` on one of the threads. `job` must outlive the coroutine.
   client::Async<void> run(const Task& job);
@@ -59,7 +58,7 @@ class BlockingJobs {
   void resume_finished();
 
   EventLoop& loop_;
-  const Descriptors descriptors_;
+  int kept_ = -1;
   /// Tells the loop of `finished_`. A thread with its own descriptor table cannot use
   /// Scheduler::post, which needs another descriptor.
   UniqueFd event_;

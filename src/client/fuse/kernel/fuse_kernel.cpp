@@ -21,9 +21,9 @@ FuseKernel::FuseKernel(EventLoop& loop, FuseChannel& channel, Task read_requests
       scheduler_(loop),
       channel_(channel),
       read_requests_(std::move(read_requests)),
-      notifications_(loop, BlockingJobs::Descriptors::shared),
-      page_jobs_(loop, BlockingJobs::Descriptors::own),
-      inode_jobs_(loop, BlockingJobs::Descriptors::own),
+      notifications_(loop),
+      page_jobs_(loop),
+      inode_jobs_(loop),
       tasks_(loop) {}
 
 void FuseKernel::attach(std::string mount_point, dev_t file_system, unsigned minor_version) {

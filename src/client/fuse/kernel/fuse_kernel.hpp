@@ -19,10 +19,14 @@ class FuseKernel final : public Kernel {
   /// `read_requests` must read and start the requests that the kernel has queued.
   FuseKernel(EventLoop& loop, FuseChannel& channel, Task read_requests);
 
-  /// False if the threads cannot be started. Call it before mounting.
-  bool start_threads() {
-    return notifications_.start() && page_jobs_.start() && inode_jobs_.start();
+  /// False if the threads cannot be started. They hold `device` open until stop_threads().
+  bool start_threads(int device) {
+    return notifications_.start(device) && page_jobs_.start() && inode_jobs_.start();
   }
+  void stop_threads() { notifications_.stop(); }
+
+  /// For a successor: the kernel has the predecessor's alias directory cached.
+  void set_alias_directory(std::string name) { alias_directory_ = std::move(name); }
 
   /// Operations do nothing before attach() or after detach(). After detach(), go on serving
   /// requests until busy() is false. `file_system` is the mount's device number, and
@@ -65,7 +69,7 @@ class FuseKernel final : public Kernel {
   UniqueFd open_cached_alias_directory(const UniqueFd& parent) const;
   UniqueFd open_alias(client::NodeId nodeid, pid_t user, int flags) const;
 
-  const std::string alias_directory_;
+  std::string alias_directory_;
   Scheduler& scheduler_;
   FuseChannel& channel_;
   const Task read_requests_;

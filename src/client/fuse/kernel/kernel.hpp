@@ -68,9 +68,9 @@ class Kernel {
   /// attributes in the reply to any request that it has already made, except a SETATTR or CREATE.
   virtual void expire_attributes(client::NodeId nodeid) = 0;
 
-  // The next two are notifications. If our process is killed while one waits for a page that is
-  // being read, the mount hangs until it is aborted. So for a file that is in use they are the last
-  // resort.
+  // The next two are notifications. If the worker and its keeper are both killed while one waits
+  // for a page that is being read, the mount hangs until it is aborted. So for a file that is in
+  // use they are the last resort.
 
   /// Writes back and drops the pages, and expires the attributes. It needs the pages' locks.
   virtual client::Async<void> drop_pages(client::NodeId nodeid, nfs::ByteRange range) = 0;
@@ -96,7 +96,7 @@ class Kernel {
   /// Writes changed pages back, and keeps them. It needs the inode's lock.
   virtual client::Async<bool> write_back(client::NodeId nodeid, pid_t user) = 0;
 
-  /// Makes the kernel start reading the range. Its READs have kNoHandle.
+  /// Makes the kernel start reading the range. Its READs have an alias's `fh`.
   virtual client::Async<void> read_pages(client::NodeId nodeid, pid_t user,
                                          nfs::ByteRange range) = 0;
 

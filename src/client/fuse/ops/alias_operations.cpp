@@ -107,7 +107,7 @@ bool answer_alias_open(Incoming& incoming) {
   if (is_ours) {
     const auto flags = static_cast<int>(incoming.arguments<fuse_open_in>().flags);
     const fuse_open_out opened{
-        .fh = kNoHandle,
+        .fh = incoming.mount.own_alias_handle(),
         .open_flags = ((flags & Kernel::kSkipFlush) != 0 ? kOpenNoFlush : 0U) |
                       ((flags & Kernel::kDropPages) != 0 ? 0U : FOPEN_KEEP_CACHE)};
     const FuseInodePtr fuse_inode = incoming.mount.fuse_inodes.find(incoming.nodeid());

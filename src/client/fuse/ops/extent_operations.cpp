@@ -60,7 +60,8 @@ Async<void> copy_range(FuseRequest request, Position from, Position to, std::uin
   const client::OpenFilePtr source = request.file(from.fh);
   const client::OpenFilePtr target = request.file(to.fh);
   if (const auto earlier = client::check_writeback_error(*target); !earlier) {
-    co_return request.reply_status(earlier);
+    request.reply_status(earlier);
+    co_return target->save_errors_seen();
   }
   const auto copied = co_await request.files().extents.copy(request.interruption(), *source,
                                                             from.offset, *target, to.offset, size);

@@ -49,7 +49,7 @@ bool is_direct(const TransferInfo& info) {
 Async<void> read_file(FuseRequest request, ByteRange range, TransferInfo info) {
   KernelCache& cache = request.mount.cache;
   client::FileResult<Buffer> data = client::FileError{EBADF};
-  if (info.fh == kNoHandle) {
+  if (is_alias_handle(info.fh)) {
     request.set_wait(WaitKind::page);
     if (const client::OpenFilePtr file = request.fuse_inode->reader) {
       data = co_await cache.read_pages(request.interruption(), request.fuse_inode, file, range);
@@ -89,8 +89,9 @@ AsyncResult<void> write_or_append(FuseRequest& request, std::uint64_t offset, Bu
     co_return co_await files.writer.write(request.interruption(), file, offset, std::move(data),
                                           stability);
   }
-  const auto placed =
-      co_await files.writer.append(request.interruption(), file, std::move(data), stability);
+  client::Receipt* const receipt = request.receipt().get();
+  const auto placed = co_await files.writer.append(request.interruption(), file, std::move(data),
+                                                   stability, receipt);
   if (!placed) {
     co_return placed.error();
   }
@@ -197,7 +198,9 @@ Async<void> write_file(FuseRequest request, std::uint64_t offset, Buffer data, T
   }
   request.mount.throttle.remove(size);
   if (!written) {
-    co_return request.reply_status(written);
+    const client::OpenFilePtr file = handle.file;
+    request.reply_status(written);
+    co_return file->save_errors_seen();
   }
   request.mount.cache.note_write_accepted(*request.fuse_inode);
   request.finish().send(fuse_write_out{.size = static_cast<std::uint32_t>(size)});
@@ -207,6 +210,7 @@ Async<void> sync_file(FuseRequest request, std::uint64_t fh) {
   const client::OpenFilePtr file = request.file(fh);
   const auto synced = co_await client::fsync_file(request.interruption(), *file);
   request.reply_status(synced);
+  file->save_errors_seen();
 }
 
 }  // namespace

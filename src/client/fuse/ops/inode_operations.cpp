@@ -89,7 +89,7 @@ AsyncResult<void> check_name_before_open(FuseRequest& request, const client::Cal
   }
   // This ESTALE uses up the open's first try. Expect the retry with the right that the old mode
   // allows, so that such an open still succeeds.
-  retries.expect(request.thread(), caller, *request.inode,
+  retries.expect(request.id(), request.thread(), caller, *request.inode,
                  barred == client::kMayRead ? client::kMayWrite : client::kMayRead);
   co_return client::FileError{ESTALE};
 }
@@ -174,13 +174,25 @@ const FuseFile* file_being_opened(const FuseRequest& request) {
   if (!opens(call) && call != SystemCall::needs_server) {
     return nullptr;
   }
-  std::uint64_t latest = kNoHandle;
+  std::uint64_t latest = 0;
   for (const auto& [number, handle] : request.mount.handles) {
     if (handle.fuse_inode == request.fuse_inode && handle.opener == request.thread()) {
       latest = std::max(latest, number);
     }
   }
-  return latest != kNoHandle ? &request.mount.handles.at(latest) : nullptr;
+  return latest != 0 ? &request.mount.handles.at(latest) : nullptr;
+}
+
+/// For a SETATTR whose call succeeded for a predecessor. Making it again could undo what another
+/// client has done since.
+Async<void> finish_set_attributes(FuseRequest& request, const client::Caller& caller,
+                                  std::optional<std::uint64_t> size,
+                                  client::FileResult<bool> done) {
+  if (!done) {
+    co_return request.reply_status(done);
+  }
+  const auto outcome = co_await request.files().attributes.fetch(caller, *request.inode);
+  request.reply_changed_attributes(outcome, size);
 }
 
 Async<void> set_attributes(FuseRequest request, client::AttributeChanges changes,
@@ -189,7 +201,7 @@ Async<void> set_attributes(FuseRequest request, client::AttributeChanges changes
   if (changes.size && file && undoes_a_direct_write(request, *handle, *changes.size)) {
     co_return request.reply_changed_attributes({}, std::nullopt);
   }
-  client::Caller caller = request.caller(file);
+  client::Caller caller = request.once(request.caller(file));
   // The kernel has checked that the owner is in the new group. That group may not be among the 16
   // that AUTH_SYS carries, so it is put first.
   if (std::vector<std::uint32_t>& groups = caller.credentials.groups;
@@ -198,6 +210,10 @@ Async<void> set_attributes(FuseRequest request, client::AttributeChanges changes
     groups.insert(groups.begin(), *changes.gid);
   }
   client::FileResult<void> outcome;
+  const client::FileResult<bool> done = co_await request.is_done();
+  if (!done || *done) {
+    co_return co_await finish_set_attributes(request, caller, changes.size, done);
+  }
   // A server lets the owner resize a file whatever its mode, in case the file is open for writing.
   // So without such an open, the right to write is checked here.
   if (changes.size && !(file && file->writable)) {
@@ -219,7 +235,8 @@ Async<void> set_attributes(FuseRequest request, client::AttributeChanges changes
       co_return request.reply_changed_attributes({}, std::nullopt);
     }
     if (is_gone) {
-      request.mount.retries.expect(request.thread(), opener, *request.inode, opened->file->rights);
+      request.mount.retries.expect(request.id(), request.thread(), opener, *request.inode,
+                                   opened->file->rights);
     }
   }
   if (changes.size) {

@@ -65,6 +65,7 @@ Async<void> take_lock(FuseRequest request, std::uint64_t fh, client::LockRequest
 
 Async<void> drop_lock(FuseRequest request, client::LocalLockOwner locker, LockRange range) {
   client::FileLocks& locks = request.files().locks.of(*request.inode);
+  co_await locks.await_recovery(request.interruption());
   const auto outcome = co_await locks.unlock(request.interruption(), locker, range);
   reply_to_change(request, outcome);
 }

@@ -74,7 +74,7 @@ Async<void> lookup(FuseRequest request, std::string name) {
 }
 
 Async<void> make(FuseRequest request, std::string name, NewFile file, mode_t umask) {
-  Caller caller = request.caller();
+  Caller caller = request.once(request.caller());
   caller.umask = umask;
   const auto made = co_await request.files().creator.make(caller, *request.inode, name, file);
   request.reply_entry(name, made);
@@ -86,7 +86,7 @@ Async<void> add_link(FuseRequest request, client::NodeId file_id, std::string na
     co_return request.reply_error(ESTALE);
   }
   const InodePtr file = fuse_inode->inode;
-  const Caller caller = request.caller(*file);
+  const Caller caller = request.once(request.caller(*file));
   const auto linked = co_await request.files().editor.link(caller, *file, *request.inode, name);
   if (!linked) {
     co_return request.reply_status(linked);
@@ -95,7 +95,7 @@ Async<void> add_link(FuseRequest request, client::NodeId file_id, std::string na
 }
 
 Async<void> remove_file(FuseRequest request, std::string name) {
-  const Caller caller = request.caller();
+  const Caller caller = request.once(request.caller());
   const auto removed = co_await request.files().remover.unlink(caller, *request.inode, name);
   if (removed) {
     request.mount.mount_point_dentries.forget(request.inode->nodeid, name);
@@ -104,7 +104,7 @@ Async<void> remove_file(FuseRequest request, std::string name) {
 }
 
 Async<void> remove_directory(FuseRequest request, std::string name) {
-  const Caller caller = request.caller();
+  const Caller caller = request.once(request.caller());
   const auto removed =
       co_await request.files().remover.remove_directory(caller, *request.inode, name);
   if (removed) {
@@ -120,7 +120,7 @@ Async<void> move(FuseRequest request, std::string name, client::NodeId to_id, st
   if (!to_directory || flags != 0) {
     co_return request.reply_error(to_directory ? EINVAL : ESTALE);
   }
-  const Caller caller = request.caller(*to_directory->inode);
+  const Caller caller = request.once(request.caller(*to_directory->inode));
   const auto moved = co_await request.files().remover.rename(caller, *request.inode, name,
                                                              *to_directory->inode, to_name);
   MountPointDentries& names = request.mount.mount_point_dentries;
@@ -142,7 +142,7 @@ Async<void> open_directory(FuseRequest request) {
     co_return request.reply_status(listing);
   }
   const std::uint64_t fh = ++request.mount.last_handle;
-  request.mount.listings.emplace(fh, std::move(*listing));
+  request.mount.save(request.mount.listings[fh] = {fh, request.id(), std::move(*listing)});
   if (!request.finish().send(fuse_open_out{.fh = fh})) {
     request.mount.listings.erase(fh);
   }
@@ -179,10 +179,15 @@ void reply_entries(FuseRequest& request, const client::Listing& listing,
 }
 
 Async<void> read_directory(FuseRequest request, fuse_read_in in) {
-  const std::shared_ptr<client::Listing> listing = request.mount.listings.at(in.fh);
+  FuseDirectory& directory = request.mount.listings.at(in.fh);
+  const std::shared_ptr<client::Listing> listing = directory.listing;
+  const std::uint64_t verifier = listing->cookie_verifier();
   const auto entries = co_await listing->read(request.interruption(), in.offset);
   if (!entries) {
     co_return request.reply_status(entries);
+  }
+  if (listing->cookie_verifier() != verifier) {
+    request.mount.save(directory);
   }
   reply_entries(request, *listing, *entries, in.size);
 }

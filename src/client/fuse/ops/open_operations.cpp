@@ -13,30 +13,27 @@ namespace {
 /// The kernel's __FMODE_EXEC: the file is being opened by execve(2).
 constexpr int kOpenToExecute = 040;
 
-/// Call it before the reply. If the reply fails, undo it with MountState::close_handle().
 fuse_open_out open_handle(FuseRequest& request, const FuseInodePtr& fuse_inode,
-                          const client::OpenFilePtr& file, int flags) {
-  MountState& mount = request.mount;
-  const std::uint64_t fh = ++mount.last_handle;
-  FuseFile& handle =
-      mount.handles[fh] = {.file = file, .fuse_inode = fuse_inode, .opener = request.thread()};
-  handle.note_user(request.thread());
-  mount.cache.opened(fuse_inode, *file, request.thread());
-  if ((flags & O_DIRECT) != 0) {
-    mount.note_direct(handle);
-  }
+                          const client::OpenFilePtr& file, int flags, bool is_retry) {
+  const std::uint64_t fh = ++request.mount.last_handle;
+  request.mount.add_handle({.fh = fh,
+                            .opened_by = request.id(),
+                            .file = file,
+                            .fuse_inode = fuse_inode,
+                            .opener = request.thread(),
+                            .is_retry = is_retry,
+                            .direct = (flags & O_DIRECT) != 0});
   return {.fh = fh, .open_flags = FOPEN_KEEP_CACHE};
 }
 
 /// Opens the file, and fails with ESTALE if it no longer has the name by which the kernel reached
 /// it.
 AsyncResult<client::OpenFilePtr> open_if_current(FuseRequest& request, client::Rights wanted,
-                                                 bool& is_retry) {
+                                                 std::optional<OpenRetries::Retry>& retry) {
   const client::Caller caller = request.caller();
   client::FileSystem& files = request.files();
   OpenRetries& retries = request.mount.retries;
-  const auto retry = retries.take(request.thread(), caller, *request.inode, wanted);
-  is_retry = retry.has_value();
+  retry = retries.take(request.thread(), caller, *request.inode, wanted);
   if (retry && retry->file) {
     // The result is ignored: GETATTR may fail if the file has lost its name since the LOOKUP opened
     // it.
@@ -56,7 +53,7 @@ AsyncResult<client::OpenFilePtr> open_if_current(FuseRequest& request, client::R
     }
   }
   if (!file && file.error().number == ESTALE) {
-    retries.expect(request.thread(), caller, *request.inode, wanted);
+    retries.expect(request.id(), request.thread(), caller, *request.inode, wanted);
   }
   co_return file;
 }
@@ -68,8 +65,8 @@ Async<void> open_file(FuseRequest request, int flags) {
   MountState& mount = request.mount;
   const client::Rights wanted =
       (flags & kOpenToExecute) != 0 ? client::kMayExecute : client::rights_to_open(flags);
-  bool is_retry = false;
-  auto file = co_await open_if_current(request, wanted, is_retry);
+  std::optional<OpenRetries::Retry> retry;
+  auto file = co_await open_if_current(request, wanted, retry);
   if (!file) {
     co_return request.reply_status(file);
   }
@@ -79,8 +76,8 @@ Async<void> open_file(FuseRequest request, int flags) {
     mount.files.opener.release(std::move(*file));
     co_return request.reply_status(prepared);
   }
-  const fuse_open_out opened = open_handle(request, request.fuse_inode, *file, flags);
-  mount.handles.at(opened.fh).is_retry = is_retry;
+  const fuse_open_out opened =
+      open_handle(request, request.fuse_inode, *file, flags, retry.has_value());
   if (!request.finish().send(opened)) {
     mount.close_handle(opened.fh);
   }
@@ -90,7 +87,7 @@ Async<void> open_file(FuseRequest request, int flags) {
 Async<void> create_file(FuseRequest request, std::string name, fuse_create_in in) {
   MountState& mount = request.mount;
   const auto flags = static_cast<int>(in.flags);
-  client::Caller caller = request.caller();
+  client::Caller caller = request.once(request.caller());
   caller.umask = in.umask;
   (void)mount.retries.take(request.thread(), caller, *request.inode, 0);
   auto file = co_await request.files().opener.create(caller, *request.inode, name,
@@ -110,7 +107,7 @@ Async<void> create_file(FuseRequest request, std::string name, fuse_create_in in
   const fuse_entry_out entry = request.entry(name, *inode).as_entry();
   mount.add_lookup(*request.inode, name, inode);
   const fuse_open_out opened =
-      open_handle(request, mount.fuse_inodes.find(inode->nodeid), *file, flags);
+      open_handle(request, mount.fuse_inodes.find(inode->nodeid), *file, flags, false);
   if (!request.finish().bytes(view_of(entry), view_of(opened))) {
     mount.close_handle(opened.fh);
     mount.forget(inode->nodeid, 1);
@@ -122,6 +119,7 @@ Async<void> flush_file(FuseRequest request, fuse_flush_in in) {
   const auto& locks = request.inode->locks;
   client::FileResult<void> outcome;
   if (locks) {
+    co_await locks->await_recovery(request.interruption());
     outcome = co_await locks->release(request.interruption(), in.lock_owner);
   }
   if (outcome && file->writable) {
@@ -147,7 +145,7 @@ void add_open_operations(Handlers& handlers) {
   };
   // FLUSH comes with every close(2), even of a copy of the descriptor that a child inherited.
   handlers[FUSE_FLUSH] = [](Incoming& incoming) {
-    if (const auto in = incoming.arguments<fuse_flush_in>(); in.fh == kNoHandle) {
+    if (const auto in = incoming.arguments<fuse_flush_in>(); is_alias_handle(in.fh)) {
       incoming.responder.error(0);
     } else {
       start(incoming, flush_file, in);
@@ -158,7 +156,7 @@ void add_open_operations(Handlers& handlers) {
     const std::uint64_t fh = incoming.arguments<fuse_release_in>().fh;
     mount.close_handle(fh);
     if (const FuseInodePtr fuse_inode =
-            fh == kNoHandle ? mount.fuse_inodes.find(incoming.nodeid()) : nullptr) {
+            fh == mount.own_alias_handle() ? mount.fuse_inodes.find(incoming.nodeid()) : nullptr) {
       ++fuse_inode->alias_releases;
       mount.cache.revalidator().progress().notify_all();
     }

@@ -4,13 +4,39 @@
 
 namespace rpcrdma::mount {
 
-void OpenRetries::expect(pid_t thread, const client::Caller& caller, const client::Inode& stale,
-                         client::Rights wanted) {
+void OpenRetries::expect(std::uint64_t request, pid_t thread, const client::Caller& caller,
+                         const client::Inode& stale, client::Rights wanted) {
   const bool watched = opens(kernel_.system_call_of(thread));
   expected_.push_back(std::make_shared<ExpectedRetry>(
       ExpectedRetry{thread, caller.credentials, wanted, stale.nodeid, watched}));
   renew(*expected_.back());
+  save(*expected_.back(), request);
   if (!timer_.armed()) {
+    timer_.start(kLifetime, [this] { expire(); });
+  }
+}
+
+void OpenRetries::save(ExpectedRetry& expected, std::uint64_t request) {
+  journal_.save(expected.saved, client::RecordKind::open_retry, request,
+                expected.file ? expected.file->saved.id() : 0, expected);
+}
+
+void OpenRetries::inherit(client::InheritedFiles& files,
+                          const std::set<std::uint64_t>& unanswered) {
+  for (client::Record& record : journal_.inherit(client::RecordKind::open_retry)) {
+    std::uint64_t request = 0;
+    std::uint64_t file = 0;
+    const auto expected = std::make_shared<ExpectedRetry>();
+    record.read(request, file, *expected);
+    if (unanswered.contains(request)) {
+      continue;
+    }
+    if (auto entry = files.extract(file)) {
+      expected->file = std::move(entry.mapped());
+    }
+    expected->saved = std::move(record);
+    renew(*expected);
+    expected_.push_back(expected);
     timer_.start(kLifetime, [this] { expire(); });
   }
 }
@@ -81,6 +107,7 @@ client::AsyncResult<client::InodePtr> OpenRetries::lookup(pid_t thread,
   retry->directory = directory.nodeid;
   retry->name = name;
   retry->missing = !found;
+  save(*retry, 0);
   if (!found && found.error().number != ENOENT) {
     erase(place);
   }
@@ -101,7 +128,8 @@ std::optional<OpenRetries::Retry> OpenRetries::take(pid_t thread, const client::
   const bool is_retry =
       expected.wanted == wanted &&
       (fits || (!expected.file && !expected.missing && expected.nodeid == inode.nodeid));
-  Retry retry{is_retry ? std::exchange(expected.file, nullptr) : nullptr};
+  Retry retry{is_retry ? std::exchange(expected.file, nullptr) : nullptr,
+              std::move(expected.saved)};
   erase(place);
   return is_retry ? std::optional(std::move(retry)) : std::nullopt;
 }

@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 
+#include <set>
 #include "client/dir/name_resolver.hpp"
 #include "client/fuse/kernel/kernel.hpp"
 #include "client/io/file_opener.hpp"
@@ -30,19 +31,21 @@ class OpenRetries {
   /// What the second OPEN is to use. `file` is null if no LOOKUP has opened the inode for it.
   struct Retry {
     client::OpenFilePtr file;
+    client::Record saved;  ///< Keep it until the reply, in case a successor has to give that.
   };
 
-  OpenRetries(Scheduler& scheduler, client::NameResolver& lookups, client::FileOpener& opener,
-              Kernel& kernel)
+  OpenRetries(Scheduler& scheduler, client::Journal& journal, client::NameResolver& lookups,
+              client::FileOpener& opener, Kernel& kernel)
       : scheduler_(scheduler),
+        journal_(journal),
         lookups_(lookups),
         opener_(opener),
         kernel_(kernel),
         timer_(scheduler) {}
 
-  /// Call it when the thread's OPEN is about to get ESTALE.
-  void expect(pid_t thread, const client::Caller& caller, const client::Inode& stale,
-              client::Rights wanted);
+  /// Call it when the thread's request is about to get ESTALE.
+  void expect(std::uint64_t request, pid_t thread, const client::Caller& caller,
+              const client::Inode& stale, client::Rights wanted);
   bool expects(pid_t thread) const;
 
   /// Replaces NameResolver::lookup() while a retry is expected.
@@ -55,8 +58,16 @@ class OpenRetries {
 
   void clear();
 
+  /// Takes over a predecessor's, and removes their files from `files`.
+  void inherit(client::InheritedFiles& files, const std::set<std::uint64_t>& unanswered);
+
  private:
   struct ExpectedRetry {
+    static void fields(auto& self, auto& wire) {
+      wire(self.thread, self.user, self.wanted, self.nodeid, self.watched, self.missing,
+           self.directory, self.name);
+    }
+
     pid_t thread = 0;
     Credentials user;
     client::Rights wanted = 0;
@@ -68,16 +79,19 @@ class OpenRetries {
     client::OpenFilePtr file;
     client::NodeId directory = 0;
     std::string name;
+    client::Record saved;
   };
   using List = std::list<std::shared_ptr<ExpectedRetry>>;
 
   List::iterator find(pid_t thread, const Credentials& user, const client::Inode* opened);
+  void save(ExpectedRetry& expected, std::uint64_t request);
   void renew(ExpectedRetry& expected) const;
   bool has_left_open(const ExpectedRetry& expected) const;
   void erase(List::iterator expected);
   void expire();
 
   Scheduler& scheduler_;
+  client::Journal& journal_;
   client::NameResolver& lookups_;
   client::FileOpener& opener_;
   Kernel& kernel_;

@@ -69,37 +69,20 @@ Handlers all_handlers() {
   return handlers;
 }
 
-/// Takes ownership of a WRITE's data, which lies in MountState::received. Data that nearly fills
-/// the buffer takes the buffer with it, and less is copied.
-Buffer keep(MountState& mount, ByteView data) {
-  Buffer& received = mount.received;
-  if (data.size() < received.size() - received.size() / 8) {
-    Buffer copy = mount.files.write_behind.allocate(data.size());
-    std::copy_n(data.data(), data.size(), copy.data());
-    return copy;
-  }
-  const auto offset = static_cast<std::size_t>(data.data() - received.data());
-  return std::exchange(received, {}).slice(offset, data.size());
-}
-
 }  // namespace
 
 std::size_t max_read(const client::Limits& limits) noexcept {
   return std::max(limits.read_size, static_cast<std::size_t>(::getpagesize()));
 }
 
-void dispatch(MountState& mount, std::size_t size) {
+void dispatch(MountState& mount, Inbox::Item item, bool is_inherited) {
   static const Handlers kHandlers = all_handlers();
-  const ByteView bytes = mount.received.bytes().first(size);
-  const std::optional<KernelRequest> request = KernelRequest::parse(bytes);
-  if (!request) {
-    (void)mount.channel.reply(load_struct<fuse_in_header>(bytes).unique, EINVAL);
-    return;
-  }
-  const std::uint32_t opcode = request->header.opcode;
-  Incoming incoming{mount, *request, Responder(mount.channel, request->header.unique),
-                    opcode == FUSE_WRITE ? keep(mount, request->data) : Buffer()};
-  if (const auto handler = opcode < kHandlers.size() ? kHandlers.at(opcode) : nullptr) {
+  const fuse_in_header& header = item.request.header;
+  Incoming incoming{mount, item.request,
+                    Responder(mount.channel, header.unique, std::move(item.saved)),
+                    std::move(item.data), is_inherited};
+  if (const auto handler =
+          header.opcode < kHandlers.size() ? kHandlers.at(header.opcode) : nullptr) {
     handler(incoming);
   } else {
     incoming.responder.error(ENOSYS);

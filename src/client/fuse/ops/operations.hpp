@@ -6,6 +6,7 @@
 
 #include <cstddef>
 
+#include "client/fuse/inbox.hpp"
 #include "client/fuse/incoming.hpp"
 #include "client/protocol/server_info.hpp"
 
@@ -14,8 +15,8 @@ namespace rpcrdma::mount {
 /// The largest read that the kernel may ask for: one READ, and at least a page.
 std::size_t max_read(const client::Limits& limits) noexcept;
 
-/// Starts the handler of the request that is in MountState::received.
-void dispatch(MountState& mount, std::size_t size);
+/// Starts the request's handler.
+void dispatch(MountState& mount, Inbox::Item item, bool is_inherited = false);
 
 // Each replies, and returns true, if the request is about an alias or comes from one of our own
 // threads.

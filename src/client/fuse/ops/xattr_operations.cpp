@@ -128,14 +128,22 @@ Async<void> set_xattr(FuseRequest request, std::string name, std::string value,
   const XattrMode mode = (flags & XATTR_CREATE) != 0    ? XattrMode::create
                          : (flags & XATTR_REPLACE) != 0 ? XattrMode::replace
                                                         : XattrMode::either;
-  const client::Caller caller = request.caller();
+  const client::FileResult<bool> done = co_await request.is_done();
+  if (!done || *done) {
+    co_return request.reply_status(done);
+  }
+  const client::Caller caller = request.once(request.caller());
   const auto outcome =
       co_await request.files().xattrs.set(caller, *request.inode, name, value, mode);
   request.reply_status(outcome);
 }
 
 Async<void> remove_xattr(FuseRequest request, std::string name) {
-  const client::Caller caller = request.caller();
+  const client::FileResult<bool> done = co_await request.is_done();
+  if (!done || *done) {
+    co_return request.reply_status(done);
+  }
+  const client::Caller caller = request.once(request.caller());
   const auto outcome = co_await request.files().xattrs.remove(caller, *request.inode, name);
   request.reply_status(outcome);
 }

@@ -12,15 +12,13 @@ namespace rpcrdma::client::v4 {
 /// READ, WRITE and COMMIT. A call that cannot be delivered is retried with less data.
 class V4DataOps final : public DataOps {
  public:
-  V4DataOps(AsyncRpcClient& rpc_client, CompoundRunner& calls, MessageSizes& sizes)
-      : rpc_client_(rpc_client), calls_(calls), sizes_(sizes) {}
+  V4DataOps(CompoundRunner& calls, MessageSizes& sizes) : calls_(calls), sizes_(sizes) {}
 
   AsyncResult<DataRead> read(const Caller& caller, const FileHandle& file, std::uint64_t offset,
                              std::size_t size) override;
   AsyncResult<DataWritten> write(const Caller& caller, const FileHandle& file, std::uint64_t offset,
                                  const Buffer& data, Stability stability, Fence fence) override;
   AsyncResult<Committed> commit(const Caller& caller, const FileHandle& file) override;
-  Buffer allocate(std::size_t size) override { return rpc_client_.allocate(size); }
 
  private:
   AsyncResult<DataRead> send_read(const Caller& caller, const FileHandle& file,
@@ -29,7 +27,6 @@ class V4DataOps final : public DataOps {
                                       std::uint64_t offset, const Buffer& data, Stability stability,
                                       Fence fence);
 
-  AsyncRpcClient& rpc_client_;
   CompoundRunner& calls_;
   MessageSizes& sizes_;
 };

@@ -137,6 +137,7 @@ Async<Result<void>> Lease::exchange_id(const Caller& task) {
   const auto earlier_scope = std::exchange(scope_of_co_verifier_, results->server.scope);
   if (earlier_scope && earlier_scope != scope_of_co_verifier_) {
     ++co_verifier_;
+    save();
     co_return lost_again();
   }
   server_ = results->server;
@@ -147,6 +148,7 @@ Async<Result<void>> Lease::exchange_id(const Caller& task) {
     stage_ = Stage::reclaim;
     session_.begin_epoch();
   }
+  save();
   co_return {};
 }
 
@@ -175,6 +177,7 @@ Async<Result<void>> Lease::create_session(const Caller& task) {
   }
   if (results->status == Status::seq_misordered) {
     ++co_verifier_;  // Only a new client id can resynchronize the sequence.
+    save();
   }
   if (results->status != Status::ok) {
     co_return session_refusal(wire::CreateSession::kName, results->status);
@@ -189,6 +192,7 @@ Async<Result<void>> Lease::create_session(const Caller& task) {
   limits.maxrequests = std::min(limits.maxrequests, kWantedLimits.maxrequests);
   has_backchannel_ = (results->flags & wire::kCreateSessionConnBackChan) != 0;
   session_.install(results->sessionid, limits);
+  save();
   co_return {};
 }
 
@@ -206,6 +210,7 @@ Async<Result<void>> Lease::restore_state(const Caller& task) {
     reclaimed_ = *reclaimed;
     scope_of_state_ = server_.scope;
     stage_ = Stage::announce;
+    save();
   }
   if (stage_ == Stage::announce) {
     Compound compound(wire::Opcode::reclaim_complete);
@@ -221,6 +226,7 @@ Async<Result<void>> Lease::restore_state(const Caller& task) {
       co_return session_refusal(wire::ReclaimComplete::kName, answer->status());
     }
     stage_ = Stage::done;
+    save();
   }
   co_return {};
 }
@@ -272,6 +278,9 @@ Async<void> Lease::recover(const Caller& task) {
   recovery_gap_ = std::clamp(was_short_lived ? 2 * recovery_gap_ : Duration(), kFirstRecoveryPause,
                              kLongestRecoveryPause);
   recovered_at_ = clock.now();
+  if (std::exchange(is_rejoining_, false) && session_.epoch() == before) {
+    co_return;
+  }
   const StateManager::Reclaimed count =
       session_.epoch() == before ? StateManager::Reclaimed() : reclaimed_;
   session_.log({.level = LogLevel::info,
@@ -296,6 +305,7 @@ void Lease::note_length(const wire::Fattr& attributes) {
   constexpr std::uint32_t kLongestSeconds = 3600;
   if (attributes.lease_time) {
     length_ = std::chrono::seconds(std::clamp(*attributes.lease_time, 1U, kLongestSeconds));
+    save();
   }
 }
 

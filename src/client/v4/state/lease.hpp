@@ -31,6 +31,11 @@ class Lease final : Session::RecoveryHandler {
   /// to lead to the same server (RFC 8881 §2.10.5).
   void admit_connections(bool several_paths);
 
+  /// For a successor, in place of begin() and start_renewals(). The first takes the predecessor's
+  /// identity and stateids, and makes no call. The second joins the server in the background.
+  void inherit(FileHandle root);
+  void take_over();
+
   /// Destroys the session and the client id at the server, if it answers soon, and stops the
   /// session.
   Async<void> end();
@@ -52,6 +57,11 @@ class Lease final : Session::RecoveryHandler {
   void note_length(const wire::Fattr& attributes);
   Async<void> test_stateids(const Caller& task);
   wire::ExchangeId::Arguments exchange_id_arguments() const;
+
+  // lease_saving.cpp
+  struct Saved;
+  void save();
+  Async<void> rejoin(const Caller& task);
 
   // lease_paths.cpp
   Async<void> admit(const Caller& task, ConnectionStatus connection,
@@ -98,6 +108,8 @@ class Lease final : Session::RecoveryHandler {
   TimePoint recovered_at_;
   Duration recovery_gap_{};  ///< It grows while sessions are lost as soon as they are made.
   TimePoint next_binding_;
+  bool is_rejoining_ = false;
+  Record saved_;
 };
 
 }  // namespace rpcrdma::client::v4

@@ -35,12 +35,13 @@ Error different_rights_error(const ConnectionStatus& connection) {
 
 void Lease::admit_connections(bool several_paths) {
   several_paths_ = several_paths;
-  first_server_ = server_;
+  first_server_ = is_rejoining_ ? first_server_ : server_;
   if (const std::optional<ConnectionStatus> first = rpc_client_.first_connection()) {
     server_addresses_.insert(first->peer.to_string());
     trusted_sources_.insert(source_of(*first));
     admitted_.insert(first->id);
   }
+  save();
   // The RPC client outlives this object, so the callback checks that `callback_targets_` still
   // exists.
   rpc_client_.vet_connections(
@@ -73,6 +74,7 @@ Async<void> Lease::admit(const Caller& task, ConnectionStatus connection,
     co_await bind(task, connection.id);
     renew_now();
   }
+  save();
   verdict(std::move(fit));
 }
 
@@ -167,7 +169,8 @@ Async<Result<std::uint32_t>> Lease::rights_on(const Caller& task, ConnectionId c
 /// BIND_CONN_TO_SESSION, which lets the server call back on a connection. It is also how an idle
 /// mount learns at once that the server has restarted and is waiting for its reclaims.
 Async<void> Lease::bind(const Caller& task, std::optional<ConnectionId> connection) {
-  const std::optional<wire::SessionId> id = session_.id();
+  // Only a connection that is bound to the predecessor's session may destroy it.
+  const std::optional<wire::SessionId> id = is_rejoining_ ? latest_session_ : session_.id();
   if (!id) {
     co_return;
   }

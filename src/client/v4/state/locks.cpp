@@ -179,7 +179,8 @@ AsyncResult<void> Locks::ensure_open(const Caller& caller, Holder& holder, const
   if (opens_.is_current(open.stateid) && (open.access & needed) != 0) {
     co_return {};
   }
-  const HeldOpen before = open;
+  const std::uint32_t access_before = open.access;
+  const Credentials opener_before = open.opener;
   open.access |= needed;
   open.opener = through->opener;
   const CallOptions options{.persistent = true};
@@ -188,8 +189,8 @@ AsyncResult<void> Locks::ensure_open(const Caller& caller, Holder& holder, const
   if (status && *status == Status::ok) {
     co_return {};
   }
-  open.access = before.access;
-  open.opener = before.opener;
+  open.access = access_before;
+  open.opener = opener_before;
   if (!status) {
     co_return status.error();
   }
@@ -224,6 +225,8 @@ AsyncResult<CompoundResult> Locks::send_lock(const Caller& caller, Holder& holde
     }
     if (answer->epoch == session_.epoch()) {
       holder.stateid = HeldStateid::of(results->stateid, answer->epoch);
+      session_.journal().save(holder.saved, RecordKind::lock_stateid, holder.file, holder.owner,
+                              holder.open->number, holder.stateid);
     }
   }
   co_return answer;
@@ -308,6 +311,25 @@ Async<void> Locks::await_lock_notice(const Caller& caller, const FileHandle& fil
   }
 }
 
+void Locks::inherit() {
+  for (Record& record : session_.journal().inherit(RecordKind::lock_stateid)) {
+    const auto holder = std::make_shared<Holder>();
+    OpenState open = 0;
+    record.read(holder->file, holder->owner, open, holder->stateid);
+    holder->open = opens_.find(open);
+    holder->saved = std::move(record);
+    if (holder->open) {
+      holders_[Key(holder->file, holder->owner)] = holder;
+    }
+  }
+}
+
+void Locks::inherit_locks(const FileHandle& file, LockOwner owner, const LockSet& held) {
+  if (const auto found = holders_.find(Key(file, owner)); found != holders_.end()) {
+    found->second->held = held;
+  }
+}
+
 void Locks::notice(const FileHandle& file, std::string_view owner_name) {
   LockOwner owner = 0;
   if (std::from_chars(owner_name.begin(), owner_name.end(), owner).ec == std::errc()) {
@@ -341,7 +363,10 @@ void Locks::lose(Holder& holder, std::string_view cause) {
   holder.held = {};
   holder.unlocking = false;
   for (const auto& [number, open] : opens_.all()) {
-    open->lost_lock = open->lost_lock || open->file == holder.file;
+    if (open->file == holder.file) {
+      open->lost_lock = true;
+      opens_.save(*open);
+    }
   }
   session_.revise();
   if (on_lost_) {

@@ -32,6 +32,7 @@ class Locks final : public LockOps {
     bool unlocking = false;  ///< It is giving up a lock that `held` no longer has.
     std::uint64_t changes_begun = 0;
     std::uint64_t changes_ended = 0;
+    Record saved;  ///< Without `held`, which a successor takes from FileLocks.
 
     bool has_something_to_lose() const noexcept { return unlocking || !held.empty(); }
   };
@@ -49,6 +50,11 @@ class Locks final : public LockOps {
   Async<void> await_lock_notice(const Caller& caller, const FileHandle& file, LockOwner owner,
                                 Duration limit) override;
   void on_lost_locks(LostLocksHandler handler) override { on_lost_ = std::move(handler); }
+
+  void inherit_locks(const FileHandle& file, LockOwner owner, const LockSet& held) override;
+
+  /// Takes a predecessor's stateids, once its opens are inherited.
+  void inherit();
 
   /// Handles CB_NOTIFY_LOCK: a lock that this owner was refused may be free now.
   void notice(const FileHandle& file, std::string_view owner_name);

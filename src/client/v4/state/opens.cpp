@@ -49,6 +49,7 @@ Compound& Opens::add_open(Compound& compound, const wire::Open::Arguments& argum
 
 Fence Opens::undo_if_unaccounted(const OpenPtr& open, const FileHandle& place,
                                  std::string_view name) {
+  save(*open, place, name);
   return {open.get(), [this, open, place, name = std::string(name)](void*) {
             if (!open->accounted_for) {
               session_.in_background([this, open, place, name](const Caller& task) {
@@ -82,6 +83,7 @@ void Opens::note(const OpenPtr& open, const wire::Open::Results& results, Epoch 
   if (epoch >= open->stateid.epoch) {
     open->stateid = HeldStateid::of(results.stateid, epoch);
   }
+  save(*open);
   const wire::OpenDelegation& delegation = results.delegation;
   if (delegation.type == wire::DelegationType::read ||
       delegation.type == wire::DelegationType::write) {
@@ -185,6 +187,36 @@ Async<void> Opens::reclaim_from(const Caller& task, std::shared_ptr<Reclaims> re
   left.clear();
   --reclaims->callers;
   reclaims->caller_ended.notify_all();
+}
+
+void Opens::save(HeldOpen& open, const FileHandle& place, std::string_view name) {
+  session_.journal().save(open.saved, RecordKind::open_stateid, open, place, name);
+}
+
+void Opens::inherit() {
+  for (Record& record : session_.journal().inherit(RecordKind::open_stateid)) {
+    const auto open = std::make_shared<HeldOpen>();
+    FileHandle place;
+    std::string name;
+    record.read(*open, place, name);
+    open->saved = std::move(record);
+    last_number_ = std::max(last_number_, open->number);
+    if (open->accounted_for) {
+      opens_.emplace(open->number, open);
+    } else {
+      (void)undo_if_unaccounted(open, place, name);
+    }
+  }
+}
+
+void Opens::keep_only(const std::set<OpenState>& in_use) {
+  for (auto next = opens_.begin(); next != opens_.end();) {
+    if (const OpenState number = next++->first; !in_use.contains(number)) {
+      close(number);
+    }
+  }
+  // A file that was being closed may name an open that is gone.
+  last_number_ = std::max(last_number_, in_use.empty() ? 0 : *in_use.rbegin());
 }
 
 OpenPtr Opens::find(OpenState number) const {

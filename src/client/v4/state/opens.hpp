@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 
+#include <set>
 #include "client/v4/state/session.hpp"
 #include "nfs/v4/opens.hpp"
 
@@ -19,11 +20,20 @@ struct HeldStateid {
 
   static HeldStateid of(const wire::Stateid& id, Epoch epoch) { return {{0, id.other}, epoch}; }
   bool operator==(const HeldStateid&) const = default;
+
+  static void fields(auto& self, auto& wire) {
+    wire(self.value.other.high, self.value.other.low, self.epoch);
+  }
 };
 
 /// One open at the server. Each has an open owner of its own, so that no OPEN can merge with
 /// another or race with its CLOSE.
 struct HeldOpen {
+  static void fields(auto& self, auto& wire) {
+    wire(self.number, self.file, self.opener, self.access, self.stateid, self.accounted_for,
+         self.lost_lock);
+  }
+
   OpenState number = 0;
   FileHandle file;
   Credentials opener;
@@ -32,6 +42,7 @@ struct HeldOpen {
   bool accounted_for = false;  ///< The outcome of its first OPEN is known.
   Epoch refused_in = 0;        ///< The last epoch in which the server refused to reopen it.
   bool lost_lock = false;      ///< A lock in the file was lost while this was open.
+  Record saved;                ///< From before its first OPEN until after its CLOSE.
 };
 
 using OpenPtr = std::shared_ptr<HeldOpen>;
@@ -70,6 +81,14 @@ class Opens {
 
   /// Closes all that is left, and ends when the server knows, or at `deadline`.
   Async<void> close_all(TimePoint deadline);
+
+  /// `place` and `name` are as above, until the open is accounted for.
+  void save(HeldOpen& open, const FileHandle& place = {}, std::string_view name = {});
+
+  /// For a successor. The first takes the predecessor's opens, and undoes those whose outcome it
+  /// never learned. The second closes all but `in_use`.
+  void inherit();
+  void keep_only(const std::set<OpenState>& in_use);
 
   OpenPtr find(OpenState number) const;
   bool is_current(const HeldStateid& stateid) const { return stateid.epoch == session_.epoch(); }

@@ -32,6 +32,11 @@ bool ends_the_session(Status status) {
          status == conn_not_bound_to_session || status == expired || status == stale_clientid;
 }
 
+bool shows_progress(const Compound& compound, Status status) {
+  return compound.purpose() != wire::Opcode::sequence && status != Status::delay &&
+         status != Status::grace;
+}
+
 /// Whether a failure of the call would lose data: at once, or by way of a lock that is not
 /// reclaimed.
 bool outlasts_refusals(const CallOptions& options) {
@@ -82,14 +87,20 @@ struct Session::SlotReference {
     auto successor =
         std::make_shared<SlotReference>(instance, slot, running ? std::move(fence) : nullptr);
     successor->running = running;
+    if (running) {
+      successor->saved = std::move(saved);
+    }
     session->in_background([session, successor](const Caller& caller) {
       return session->recover_slot(caller, successor);
     });
   }
 
+  void note_reply(const Caller& caller, const Attempt& attempt, bool retransmitted);
+
   std::shared_ptr<Instance> instance;
   Slot slot;
   Fence fence;
+  Record saved;  ///< The call, while a successor must settle it.
   bool released = false;
   bool running = false;  ///< The server has said that it is still at work on the call.
 };
@@ -106,6 +117,20 @@ struct Session::Attempt {
   /// lost connections of both calls together. See Call::suspicion.
   StrikeCounts strikes;
 };
+
+/// The receipt learns the outcome first, since the slot's next call replaces the cached reply.
+void Session::SlotReference::note_reply(const Caller& caller, const Attempt& attempt,
+                                        bool retransmitted) {
+  if (saved && attempt.next == Attempt::Next::new_slot && retransmitted) {
+    note_outcome(caller, Receipt::Outcome::in_doubt);
+  } else if (saved && attempt.next == Attempt::Next::end && attempt.outcome &&
+             attempt.outcome->ok()) {
+    note_outcome(caller, Receipt::Outcome::done);
+  }
+  if (released) {
+    saved.erase();
+  }
+}
 
 Session::Session(Scheduler& scheduler, AsyncRpcClient& rpc_client, SessionSettings settings)
     : scheduler_(scheduler),
@@ -214,6 +239,9 @@ Async<Session::Attempt> Session::exchange(const Caller& caller, Compound& compou
     if (deadline) {
       call.deadline = *deadline - sent;
     }
+    if (compound.cachethis() == CacheThis::yes && !slot_ref->saved) {
+      slot_ref->saved = save_call(journal(), call, caller, compound.essential_count() + 1);
+    }
     Result<Reply> reply = co_await rpc_client_.call(std::move(call), caller.interruption, held);
     bool refused = false;
     if (reply) {
@@ -222,6 +250,7 @@ Async<Session::Attempt> Session::exchange(const Caller& caller, Compound& compou
       auto answer = CompoundResult::read(std::move(reply->results), compound.essential_count() + 1);
       tried.outcome = answer ? FileResult<CompoundResult>(std::move(*answer)) : FileError{EIO};
       process_sequence(tried, *slot_ref, sent);
+      slot_ref->note_reply(caller, tried, retransmitted);
       refused = tried.outcome && !slot_ref->released && refuses_any_call(tried.outcome->status());
     } else {
       const ErrorCode code = reply.error().code;
@@ -251,8 +280,7 @@ Async<Session::Attempt> Session::exchange(const Caller& caller, Compound& compou
   if (tried.next == Attempt::Next::new_slot && options.for_recovery && instance.owner == nullptr) {
     tried = {FileError{ECONNRESET}};
   }
-  if (tried.outcome && slot_ref->released && compound.purpose() != wire::Opcode::sequence &&
-      tried.outcome->status() != Status::delay && tried.outcome->status() != Status::grace) {
+  if (tried.outcome && slot_ref->released && shows_progress(compound, tried.outcome->status())) {
     last_heard_ = scheduler_.now();
   }
   co_return tried;
@@ -385,26 +413,6 @@ std::optional<FileError> Session::reason_to_end(Interruption* interruption,
   return std::nullopt;
 }
 
-Async<void> Session::pause(Interruption* interruption, Duration delay) {
-  if (!stopped_) {
-    co_await stopping_.wait(interruption, delay);
-  }
-}
-
-void Session::in_background(Function<Async<void>(const Caller&)> work) {
-  if (!stopped_) {
-    background_.spawn(run_task(std::move(work)));
-  }
-}
-
-Async<void> Session::run_task(Function<Async<void>(const Caller&)> work) {
-  Interruption interruption;
-  const Caller caller{.credentials = settings_.mounter, .interruption = &interruption};
-  background_stops_.insert(&interruption);
-  co_await work(caller);
-  background_stops_.erase(&interruption);
-}
-
 void Session::stop() {
   stopped_ = true;
   ready_ = false;
@@ -470,21 +478,6 @@ void Session::limit_slots(std::uint32_t highest) {
 
 std::optional<wire::SessionId> Session::id() const {
   return instance_ ? std::optional(instance_->id) : std::nullopt;
-}
-
-void Session::note_grace() {
-  if (std::exchange(grace_logged_in_, epoch_) != epoch_) {
-    log({.level = LogLevel::warn,
-         .event = "server_grace",
-         .message = "the server has restarted, and holds some calls back until its other clients "
-                    "have reclaimed their locks; waiting"});
-  }
-}
-
-void Session::log(LogRecord record) const {
-  if (settings_.logger) {
-    settings_.logger->write(std::move(record));
-  }
 }
 
 }  // namespace rpcrdma::client::v4

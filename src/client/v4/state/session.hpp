@@ -124,6 +124,10 @@ class Session {
   void set_recovery_handler(RecoveryHandler& handler) noexcept { recovery_handler_ = &handler; }
   void set_minor_version(std::uint32_t minor_version) noexcept { minor_version_ = minor_version; }
   void begin_epoch();
+  void inherit(Epoch epoch, const wire::ChannelAttrs& limits) noexcept {
+    epoch_ = epoch;
+    limits_ = limits;
+  }
   void install(const wire::SessionId& id, const wire::ChannelAttrs& limits);
   void resume();
   void lose();
@@ -147,6 +151,7 @@ class Session {
   TimePoint last_heard() const noexcept { return last_heard_; }
   TimePoint last_told_to_wait() const noexcept { return last_told_to_wait_; }
 
+  Journal& journal() const noexcept { return rpc_client_.journal(); }
   Scheduler& scheduler() const noexcept { return scheduler_; }
   const SessionSettings& settings() const noexcept { return settings_; }
   void log(LogRecord record) const;

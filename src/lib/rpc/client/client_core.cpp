@@ -49,7 +49,14 @@ ClientCore::ClientCore(Environment environment, const Url& server, ClientOptions
       watch_(environment_.scheduler),
       dispatcher_(std::make_shared<Dispatcher>(environment_.scheduler, log_)),
       paths_({environment_, options_, *dispatcher_, log_, watch_, *this}, server),
-      teardown_wait_(environment_.scheduler) {}
+      teardown_wait_(environment_.scheduler) {
+  if (const std::optional<ClientLineage>& lineage = options_.lineage) {
+    // An introduction abandons every connection with a lower id than its own client's first.
+    constexpr ConnectionId kIdsPerGeneration = 1'000'000;
+    environment_.instance_id = {lineage->id[0], lineage->id[1]};
+    last_connection_ = lineage->generation * kIdsPerGeneration;
+  }
+}
 
 void ClientCore::dispose(std::unique_ptr<ClientCore> core) {
   core->disposed_ = true;

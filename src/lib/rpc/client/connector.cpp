@@ -64,6 +64,7 @@ Connector::Connector(Scheduler& scheduler, Resolver& resolver, transport::Channe
       owner_(owner),
       random_(seed),
       next_(scheduler),
+      last_good_(target_.last_good),
       deleter_(scheduler) {}
 
 Connector::~Connector() = default;

@@ -43,6 +43,7 @@ class Connector {
   struct Target {
     Url url;
     AddressFamily family = AddressFamily::any;
+    Address last_good;  ///< Of an earlier client, if any.
   };
 
   Connector(Scheduler& scheduler, Resolver& resolver, transport::ChannelFactory& factory,

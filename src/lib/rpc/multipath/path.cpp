@@ -47,6 +47,11 @@ std::optional<ConnectionLog> log_for(const Path::Context& context, const Path::C
       config.is_standby ? "" : fmt::format("path {}", config.number));
 }
 
+Address inherited_peer(const ClientOptions& options, const Path::Config& config) {
+  const bool applies = options.lineage && options.hosts.size() <= 1 && config.leader == nullptr;
+  return applies ? options.lineage->peer : Address();
+}
+
 }  // namespace
 
 Path::Path(Context context, Config config)
@@ -55,7 +60,7 @@ Path::Path(Context context, Config config)
       own_log_(log_for(context_, config_)),
       connection_({context.environment.scheduler, *context.environment.resolver, config_.factory,
                    context.dispatcher, log(), context.watch, *this, context.options.idle_timeout},
-                  {config_.url, context.options.family},
+                  {config_.url, context.options.family, inherited_peer(context.options, config_)},
                   context.environment.seed + config_.number - 1),
       poison_detector_(context.environment.scheduler, context.options.silence_timeout,
                        [this] { context_.owner.send_waiting(); }),

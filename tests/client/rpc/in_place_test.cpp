@@ -1,13 +1,10 @@
 // Data that is sent with no copy, on a real connection.
 
-#include "client/rpc/write_memory.hpp"
-
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <random>
 
-#include "../fakes/fake_clock.hpp"
+#include "../fakes/test_journal.hpp"
 #include "client/rpc/async_rpc_client.hpp"
 #include "rpcrdma/server.hpp"
 #include "rpcrdma/xdr.hpp"
@@ -23,45 +20,6 @@ Buffer filled(Buffer memory, std::byte value) {
 
 bool has_only(const Buffer& data, std::byte value) {
   return std::ranges::count(data.bytes(), value) == std::ssize(data);
-}
-
-TEST(WriteMemory, BuffersInUseNeverOverlapAndKeepToTheLimit) {
-  FakeClock clock;
-  WriteMemory memory(clock);
-  memory.set_limit(2 * WriteMemory::kRangeSize);
-  std::mt19937 random(1);
-  std::array<Buffer, 24> held;
-  std::size_t most_in_place = 0;
-  for (int round = 0; round < 2000; ++round) {
-    held.at(random() % held.size()) = memory.allocate(1 + random() % WriteMemory::kSlotSize);
-    std::ranges::sort(held, {}, &Buffer::data);
-    std::size_t in_place = 0;
-    for (std::size_t index = 0; index < held.size(); ++index) {
-      const Buffer& each = held.at(index);
-      ASSERT_TRUE(index == 0 ||
-                  held.at(index - 1).data() + held.at(index - 1).size() <= each.data());
-      const Buffer marked = memory.in_place(each);
-      ASSERT_TRUE(marked.empty() || (marked.data() == each.data() && marked.size() == each.size()));
-      in_place += marked.size();
-    }
-    most_in_place = std::max(most_in_place, in_place);
-  }
-  EXPECT_GT(most_in_place, WriteMemory::kRangeSize);
-  EXPECT_LE(most_in_place, 2 * WriteMemory::kRangeSize);
-}
-
-TEST(WriteMemory, ARangeInUseOutlastsIdleness) {
-  FakeClock clock;
-  WriteMemory memory(clock);
-  memory.set_limit(3 * WriteMemory::kRangeSize);
-  std::vector<Buffer> slots(3 * WriteMemory::kSlotsPerRange);
-  std::ranges::generate(slots, [&] { return memory.allocate(WriteMemory::kSlotSize); });
-  const Buffer last = std::move(slots.back());
-  const Buffer in_the_middle = memory.in_place(slots.at(WriteMemory::kSlotsPerRange));
-  slots.clear();
-  clock.run_for(3 * WriteMemory::kTrimPeriod);
-  EXPECT_FALSE(memory.in_place(last).empty());
-  EXPECT_TRUE(memory.in_place(in_the_middle).empty()) << "an idle range is given up";
 }
 
 struct SendingInPlace : testing::Test {
@@ -80,14 +38,14 @@ struct SendingInPlace : testing::Test {
     server.serve(std::move(program));
     client.emplace(RpcEnvironment::real(*loop),
                    server.listen({Transport::softrdma, "127.0.0.1", 0})->url,
-                   ClientOptions{.memory_registration = mode});
+                   ClientOptions{.memory_registration = mode}, kept.journal);
     client->vet_connections([](auto&, auto verdict) { verdict({}); });
     write_and_wait(std::byte{0});
   }
 
   Async<void> write(std::byte value, Interruption* interruption) {
     XdrWriter arguments;
-    arguments.put_bulk(filled(client->allocate(kSize), value));
+    arguments.put_bulk(filled(kept.journal.allocate(kSize), value));
     Call call{.program = 1, .version = 1, .procedure = 1, .arguments = arguments.finish()};
     const Fence fence = std::make_shared<int>();
     (void)co_await client->call(std::move(call), interruption, fence);
@@ -99,6 +57,7 @@ struct SendingInPlace : testing::Test {
     EXPECT_TRUE(has_only(arrived.back(), value));
   }
 
+  TestJournal kept;
   std::unique_ptr<EventLoop> loop = *EventLoop::create();
   TaskGroup tasks{*loop};
   Server server{*loop};
@@ -134,7 +93,7 @@ TEST_F(SendingInPlace, AnAbandonedCallIsRetransmittedWithItsOwnBytes) {
   interruption.request();
   ASSERT_TRUE(test::run_until(*loop, [&] { return tasks.empty(); }));
 
-  const Buffer next = filled(client->allocate(kSize), std::byte{2});
+  const Buffer next = filled(kept.journal.allocate(kSize), std::byte{2});
   client->reconnect();
   ASSERT_TRUE(test::run_until(*loop, [&] { return unanswered.size() == 2; }));
   EXPECT_TRUE(has_only(arrived.back(), std::byte{1}));

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <vector>
+
+#include "client/fuse/device/fuse_device.hpp"
+#include "client/fuse/device/kernel_request.hpp"
+#include "client/journal/journal.hpp"
+
+namespace rpcrdma::mount {
+
+/// Keeps each request in the journal from the moment that it is read until its reply.
+///
+/// The kernel gives a request out once. So it is read straight into the arena, where a successor
+/// finds it, and gets a record of its own before that buffer is used again.
+class Inbox {
+ public:
+  /// A request, with what keeps it.
+  struct Item {
+    KernelRequest request;
+    Buffer data;  ///< Of a WRITE.
+    client::Record saved;
+  };
+
+  explicit Inbox(client::Journal& journal) noexcept : journal_(journal) {}
+
+  /// Where to read the next request.
+  std::span<std::byte> buffer();
+
+  /// Takes the request that has been read. Its parts are valid until the next read. A request that
+  /// cannot be parsed gets EINVAL.
+  std::optional<Item> take(FuseChannel& channel, std::size_t size);
+
+  /// The requests that a predecessor has read and the kernel still waits for, in their order. The
+  /// parts of each are valid while its record lasts.
+  std::vector<Item> inherit(FuseChannel& channel);
+
+ private:
+  Item save(const KernelRequest& request, Buffer data);
+
+  client::Journal& journal_;
+  Buffer buffer_;
+  client::Record saved_;
+};
+
+}  // namespace rpcrdma::mount

@@ -1,0 +1,59 @@
+#!/usr/bin/env bash
+# Workers are killed and upgraded on Soft-RoCE, under the concurrency checker. RPCRDMA_KILLS and
+# RPCRDMA_UPGRADES make the runs long.
+# shellcheck source=tests/lab/lab.sh
+source "$(dirname "$0")/lab.sh"
+# shellcheck source=tests/lab/nfs.sh
+source "$(dirname "$0")/nfs.sh"
+
+second=/srv/second
+kills=${RPCRDMA_KILLS:-4} upgrades=${RPCRDMA_UPGRADES:-1}
+
+replace_workers() {
+  mount_ours 192.0.2.2 vers=4.2,proto=rdma
+  on client mount --mkdir -t rpcrdma -o vers=4.2,proto=rdma "192.0.2.2:$export_dir" "$second"
+  on client start_daemon checker concurrency_checker "$mount_dir" "$second" --passes 0 --operations 3 \
+    --workloads handover,locks,append --processes 1 --bystanders 0 --timeout "$RPCRDMA_TEST_TIMEOUT"
+  RPCRDMA_TEST_TIMEOUT=$((RPCRDMA_TEST_TIMEOUT + 10 * (kills + upgrades))) \
+    on client /lab/source/tests/system/programs/replace_workers.py "$mount_dir" "$second" \
+    --kills "$kills" --upgrades "$upgrades" --gap 2
+  expect_equal "the checker's exit status" "$(on client stop_daemon checker)" 0
+  tail -n 1 "$lab_dir/client/logs/checker.out"
+  expect_equal 'what went wrong' \
+    "$(sed -En '/"(lock_lost|write_failed|in_doubt)"|signal [^9]|exited with/p' "$mount_log")" ''
+}
+
+# Large writes are sent from the arena itself, which each worker registers anew.
+large_writes_outlive_a_worker() {
+  local writer
+  on client sh -c 'head -c 12M /dev/urandom >/srv/large'
+  on client dd if=/srv/large of="$mount_dir/large" bs=1M status=none &
+  writer=$!
+  wait_until 'the first data' on server test -s "$export_dir/large"
+  on client kill -KILL "$(on client ask_status "$mount_dir" --json | jq -e '.mounts[0].pid')"
+  wait "$writer"
+  expect_equal 'the checksum' "$(on server sh -c "cksum <$export_dir/large")" \
+    "$(on client sh -c 'cksum </srv/large')"
+  on client umount "$mount_dir" "$second"
+}
+
+on_our_server() {
+  use_devices rxe rxe
+  on server make_export
+  start_our_server rdma://192.0.2.2
+  replace_workers
+  large_writes_outlive_a_worker
+  stop_our_server
+}
+
+on_linux() {
+  use_devices rxe rxe
+  on server make_export
+  serve_by_linux
+  on server sh -c 'echo Y >/proc/fs/lockd/nlm_end_grace'
+  replace_workers
+  large_writes_outlive_a_worker
+  on server stop_linux_server
+}
+
+run_scenarios on_our_server on_linux
