@@ -66,6 +66,7 @@ void AttributeCache::store(const Attributes& attributes) {
     }
   }
   attributes_ = attributes;
+  may_precede_change_ = false;
   update_mirror();
   expires_ = context_.scheduler.now() + lifetime_;
   stored_ = context_.next_time();
@@ -140,12 +141,13 @@ bool AttributeCache::merge(const Attributes& attributes, LogicalTime asked, bool
   }
   const bool may_precede_a_write =
       asked < written_without_attributes_ || (asked < written_ && (of_write || same_change_attr));
-  const bool unordered =
-      overtaken && same_change_attr && !may_precede_a_write && attributes.size != attributes_.size;
+  const bool unordered = overtaken && same_change_attr && !may_precede_a_write &&
+                         !may_precede_change_ && attributes.size != attributes_.size;
   Attributes next = may_precede_a_write && same_change_attr && !of_write ? attributes_ : attributes;
   next.size =
       may_precede_a_write || unordered ? std::max(attributes.size, attributes_.size) : next.size;
   store(next);
+  may_precede_change_ = changed_since(asked);
   if (!unordered) {
     confirm(asked);
   }

@@ -128,6 +128,7 @@ class AttributeCache {
   Context& context_;
   Record* mirror_;
   Attributes attributes_;
+  bool may_precede_change_ = false;  ///< They were asked for before a change of ours had ended.
   std::vector<AccessEntry> access_cache_;  ///< The oldest first.
   std::shared_ptr<const KnownAcls> acls_;
   Generation generation_ = 0;
