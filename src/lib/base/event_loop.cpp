@@ -83,6 +83,7 @@ struct EventLoop::State {
   std::vector<Task> posted;  ///< Guarded by the mutex.
   bool asleep = false;       ///< Guarded by the mutex. Only a sleeping loop costs a wake-up call.
   std::atomic<bool> has_posted = false;  ///< Changed under the mutex.
+  std::atomic<int> wakers = 0;           ///< Posters that have yet to write to `wake`.
   std::vector<Task> running;             ///< Trades its storage with `posted`.
 
   /// Guarded by the mutex. stop() sets this latch to release a run() that is still waiting for the
@@ -253,6 +254,9 @@ EventLoop::~EventLoop() {
   const detail::LoopLock::Guard held = state_->loop_lock.try_acquire();
   while (!state_->take_posted().empty()) {
   }
+  while (state_->wakers > 0) {
+    ::sched_yield();
+  }
 }
 
 void EventLoop::run() {
@@ -362,10 +366,19 @@ void EventLoop::stop() {
 TimePoint EventLoop::now() const { return std::chrono::steady_clock::now(); }
 
 void EventLoop::post(Task task) {
-  const std::scoped_lock lock(state_->mutex);
-  state_->posted.push_back(std::move(task));
-  state_->has_posted = true;
-  state_->wake_up();
+  State& state = *state_;
+  {
+    const std::scoped_lock lock(state.mutex);
+    state.posted.push_back(std::move(task));
+    state.has_posted = true;
+    if (!std::exchange(state.asleep, false)) {
+      return;
+    }
+    ++state.wakers;
+  }
+  // Not under the mutex, on which the woken loop would at once have to wait.
+  ::eventfd_write(state.wake.get(), 1);
+  --state.wakers;
 }
 
 bool EventLoop::on_owner_thread() const { return state_->loop_lock.is_held_here(); }
