@@ -10,7 +10,7 @@ second=/srv/second
 kills=${RPCRDMA_KILLS:-4} upgrades=${RPCRDMA_UPGRADES:-1}
 
 replace_workers() {
-  mount_ours 192.0.2.2 vers=4.2,proto=rdma
+  mount_ours 192.0.2.2 vers=4.2,proto=rdma,copy_threads=2
   on client mount --mkdir -t rpcrdma -o vers=4.2,proto=rdma "192.0.2.2:$export_dir" "$second"
   on client start_daemon checker concurrency_checker "$mount_dir" "$second" --passes 0 --operations 3 \
     --workloads handover,locks,append --processes 1 --bystanders 0 --timeout "$RPCRDMA_TEST_TIMEOUT"
@@ -34,6 +34,18 @@ large_writes_outlive_a_worker() {
   wait "$writer"
   expect_equal 'the checksum' "$(on server sh -c "cksum <$export_dir/large")" \
     "$(on client sh -c 'cksum </srv/large')"
+}
+
+copy_threads_serve_several_readers() {
+  local readers=() reader worker
+  for _ in 1 2 3; do
+    on client sh -c "dd if=$mount_dir/large bs=4M iflag=direct status=none | cmp - /srv/large" &
+    readers+=($!)
+  done
+  for reader in "${readers[@]}"; do wait "$reader"; done
+  on client cmp "$mount_dir/large" /srv/large
+  worker=$(on client ask_status "$mount_dir" --json | jq -e '.mounts[0].pid')
+  on client sh -c "grep -qx copy /proc/$worker/task/*/comm"
   on client umount "$mount_dir" "$second"
 }
 
@@ -43,6 +55,7 @@ on_our_server() {
   start_our_server rdma://192.0.2.2
   replace_workers
   large_writes_outlive_a_worker
+  copy_threads_serve_several_readers
   stop_our_server
 }
 
@@ -53,6 +66,7 @@ on_linux() {
   on server sh -c 'echo Y >/proc/fs/lockd/nlm_end_grace'
   replace_workers
   large_writes_outlive_a_worker
+  copy_threads_serve_several_readers
   on server stop_linux_server
 }
 

@@ -14,6 +14,7 @@
 #include "client/fuse/ops/operations.hpp"
 #include "client/fuse/takeover.hpp"
 #include "client/options/settings.hpp"
+#include "support/processors.hpp"
 
 namespace rpcrdma::mount {
 namespace {
@@ -82,6 +83,8 @@ struct FuseSession::State {
         reserve_timer(event_loop) {}
 
   void configure(const Options& options) {
+    mount.copy_threads.set_limit(options.copy_threads.value_or(
+        CopyThreads::count_for(usable_processor_count(allowed_processors()))));
     mount.server_locks = options.locks;
     mount.wait_for_writes = options.wait_for_writes;
     mount.caches_attributes =

@@ -5,8 +5,9 @@
 // kernel/ acts on the kernel through notifications and system calls.
 //
 // Everything runs on the mount's event loop, except the blocking system calls of kernel/ and of the
-// InodeShrinker. It calls the parts of client::FileSystem, and never the protocol's operations. To
-// follow a write from the kernel's request to its COMMIT, start at ops/file_operations.cpp.
+// InodeShrinker, and the copies of CopyThreads. It calls the parts of client::FileSystem, and never
+// the protocol's operations. To follow a write from the kernel's request to its COMMIT, start at
+// ops/file_operations.cpp.
 
 #include <cstdint>
 #include <memory>

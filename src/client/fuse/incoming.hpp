@@ -30,6 +30,9 @@ class [[nodiscard]] Responder {
     return bytes(view_of(body));
   }
 
+  /// The same as bytes(), for any thread. The record lasts until the loop destroys this object.
+  void bytes_off_loop(ByteView body) const { (void)channel_->reply(unique_, 0, body); }
+
  private:
   bool reply(int error, ByteView first, ByteView second) {
     const bool is_taken = channel_->reply(unique_, error, first, second) == 0;

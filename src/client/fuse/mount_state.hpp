@@ -12,6 +12,7 @@
 #include "client/fuse/cache/inode_shrinker.hpp"
 #include "client/fuse/cache/kernel_cache.hpp"
 #include "client/fuse/cache/mount_point_dentries.hpp"
+#include "client/fuse/copy_threads.hpp"
 #include "client/fuse/device/fuse_device.hpp"
 #include "client/fuse/inbox.hpp"
 #include "client/fuse/ops/open_retries.hpp"
@@ -109,6 +110,8 @@ struct MountState {
   std::unordered_map<std::uint64_t, FuseFile> handles;
   std::unordered_map<std::uint64_t, FuseDirectory> listings;
   std::uint64_t last_handle = 0;
+  std::size_t open_reads = 0;  ///< READ requests that have no reply yet.
+  CopyThreads copy_threads{scheduler};
 
   BackgroundTasks background{scheduler};
   KernelCache cache{scheduler, files, kernel, fuse_inodes, background};

@@ -43,7 +43,8 @@ struct Options {
   GenericFlags flags;
   RetrySettings retry;
   ServerLocks locks;
-  bool wait_for_writes = false;  ///< write(2) returns once the server has the data.
+  std::optional<std::size_t> copy_threads;  ///< None leaves it to the number of processors.
+  bool wait_for_writes = false;             ///< write(2) returns once the server has the data.
   std::string log_file;
   bool foreground = false;
   bool remount = false;

@@ -110,6 +110,8 @@ std::string format_settings(const Options& options) {
   add_cache_options(option_list, options.cache);
   option_list.emplace_back(locking_option(options.locks));
   add_if(option_list, options.wait_for_writes, "write=wait");
+  add_if(option_list, options.copy_threads.has_value(),
+         fmt::format("copy_threads={}", options.copy_threads.value_or(0)));
   const GenericFlags& flags = options.flags;
   add_if(option_list, flags.synchronous, "sync");
   add_if(option_list, flags.devices, "dev");

@@ -107,6 +107,7 @@ TEST(MountOptions, ABadOptionIsRefusedByName) {
                              "rdirplus=often",
                              "local_lock=both",
                              "inodes=1",
+                             "copy_threads=65",
                              "context=",
                              "xprtsec=tls",
                              "context=\"a"}) {
@@ -348,6 +349,7 @@ TEST(MountSettings, ParseBackAsTheyWereFormatted) {
                                 "nordirplus",
                                 "noacl",
                                 "inodes=5000",
+                                "copy_threads=0",
                                 "sync",
                                 "dev",
                                 "context=\"a,b\"",

@@ -14,7 +14,7 @@ checker_log=$work/logs/checker.out
 mount_twice() {
   start_server
   mkdir "$second_dir"
-  mount_export proto=softrdma
+  mount_export proto=softrdma,copy_threads=2
   mount_export "proto=softrdma${1:+,$1}" 127.0.0.1 "$second_dir"
   checker+=("$mount_dir" "$second_dir" --server "$export_dir")
   # Version 3 has no locks between nodes, and its server does not know that a file is open.

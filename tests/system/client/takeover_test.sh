@@ -59,6 +59,43 @@ expect('whether the file is whole', get(disk) == data, True)
 EOF
 }
 
+test_copy_threads_serve_several_readers_through_a_takeover() {
+  start_server
+  mount_export proto=softrdma,copy_threads=2
+  scenario <<'EOF'
+data = os.urandom(16 << 20)
+put(disk, data)
+wrong, done = [], threading.Event()
+
+def read(flags, first):
+    file, piece = os.open(here, flags), mmap.mmap(-1, 1 << 20)
+    while not done.is_set():
+        for index in range(first, first + 16):
+            offset = index % 16 << 20
+            os.posix_fadvise(file, offset, len(piece), os.POSIX_FADV_DONTNEED)
+            if error_of(os.preadv, file, [piece], offset) or piece[:] != data[offset:offset + len(piece)]:
+                wrong.append(offset)
+
+def has_copy_thread(pid):
+    with contextlib.suppress(OSError):
+        return b'copy\n' in [get(f'/proc/{pid}/task/{task}/comm') for task in os.listdir(f'/proc/{pid}/task')]
+
+readers = [threading.Thread(target=read, args=(flags, 3 * index), daemon=True)
+           for index, flags in enumerate([os.O_DIRECT] * 3 + [0] * 2)]
+for reader in readers:
+    reader.start()
+for _ in range(4):
+    worker = status()['pid']
+    wait_until('a copy thread', lambda: has_copy_thread(worker))
+    os.kill(worker, signal.SIGKILL)
+    wait_until('a successor', lambda: status().get('pid', worker) != worker)
+done.set()
+for reader in readers:
+    reader.join()
+expect('the offsets that were read wrongly', wrong, [])
+EOF
+}
+
 # The server runs each call while the mount is stopped, so the worker dies with the reply unread.
 # Also on version 3.
 test_a_call_that_has_run_does_not_run_again() {

@@ -46,8 +46,17 @@ bool is_direct(const TransferInfo& info) {
   return (info.flags & O_DIRECT) != 0 && info.lock_owner != 0;
 }
 
+/// A thread only delays a lone reader. A reply that reaches the end of the file may change the
+/// kernel's size or its last page, so it must keep its place among the loop's replies. Any other
+/// may be late, since whatever else the kernel does to those pages waits for their locks.
+bool suits_a_thread(const FuseRequest& request, ByteRange range, const Buffer& data) {
+  return request.mount.open_reads > 1 && data.size() >= CopyThreads::kLeastSize &&
+         range.begin + data.size() == range.end && range.end < request.fuse_inode->size;
+}
+
 Async<void> read_file(FuseRequest request, ByteRange range, TransferInfo info) {
   KernelCache& cache = request.mount.cache;
+  ++request.mount.open_reads;
   client::FileResult<Buffer> data = client::FileError{EBADF};
   if (is_alias_handle(info.fh)) {
     request.set_wait(WaitKind::page);
@@ -66,9 +75,15 @@ Async<void> read_file(FuseRequest request, ByteRange range, TransferInfo info) {
         co_await cache.read_pages(request.interruption(), request.fuse_inode, handle.file, range);
   }
   if (!data) {
-    co_return request.reply_status(data);
+    request.reply_status(data);
+  } else if (suits_a_thread(request, range, *data)) {
+    const Responder responder = request.finish();
+    const Task copy = [&] { responder.bytes_off_loop(data->bytes()); };
+    co_await request.mount.copy_threads.run(copy);
+  } else {
+    request.finish().bytes(data->bytes());
   }
-  request.finish().bytes(data->bytes());
+  --request.mount.open_reads;
 }
 
 /// A WRITE has the flags of its descriptor, so O_APPEND is set even for pwritev2(2) with
