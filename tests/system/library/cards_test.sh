@@ -109,6 +109,26 @@ copy_through_the_mount() {
   cmp sample "$mount_dir/down"
 }
 
+test_a_successor_sends_queued_data_from_the_same_memory() {
+  local writer
+  use_cards mlx5
+  mount_card
+  head -c 16M /dev/urandom >sample
+  # shellcheck disable=SC2016
+  sh -c 'exec >"$1" && kill -STOP $$ && exec dd if=sample bs=1M status=none' - "$mount_dir/up" &
+  writer=$!
+  wait_until 'the file to be open' is_stopped "$writer"
+  standin cut "$server"
+  kill -CONT "$writer"
+  wait_until 'the data to be queued' mount_is '.unwritten_bytes >= 16777216'
+  kill -KILL "$(mount_pid)"
+  await_record "$mount_log" took_over >/dev/null
+  standin restore "$server"
+  wait "$writer"
+  cmp sample "$export_dir/up"
+  mount_is '.memory.in_place > 0'
+}
+
 test_broadcom_is_never_asked_to_invalidate() {
   use_cards mlx5 bnxt_re
   mount_card
