@@ -83,6 +83,16 @@ TEST_F(Config, ThreadsAndTheirMemorySuitTheMachineUnlessTheyAreSet) {
   expect_one_error(load_text("threads = 0").errors, "not auto, or a number from 1 to 1024");
 }
 
+TEST_F(Config, DefaultThreadsFitTheLimitOnDescriptors) {
+  const auto threads = [&](const std::string& text, std::size_t descriptors) {
+    return sized_for_machine(load_text(text).settings, {64, 0, descriptors}).threads;
+  };
+  EXPECT_EQ(threads("", 100), 1U);
+  EXPECT_EQ(threads("", 1024), 8U);
+  EXPECT_EQ(threads("", 8192), 64U);
+  EXPECT_EQ(threads("threads = 16", 1024), 16U);
+}
+
 TEST_F(Config, EachMistakeInALineIsExplained) {
   const std::vector<Mistake> mistakes{
       {"log-levle = debug", "2: unknown key 'log-levle'; did you mean 'log-level'"},
