@@ -10,8 +10,9 @@
 //
 // The pages stay the file's own until the client has them, so a change meanwhile shows in the
 // reply. For a write, that is as if the READ had run later. A truncation leaves the pages whole,
-// apart from the one that holds the new end, whose rest it zeroes. The reply's attributes are
-// from before either, so the client drops that data when it next revalidates.
+// apart from the folio that holds the new end, whose rest it zeroes. A large folio can hold all of
+// the reply. The reply's attributes are from before either, so the client drops that data when it
+// next revalidates.
 namespace rpcrdma::storage {
 
 /// Each counts against the user's `fs.pipe-user-pages-soft`, whose default has room for 64.
