@@ -197,6 +197,9 @@ test_an_ordinary_user() { # M17
   as_user 1000 cp /bin/true "$mount_dir/"
   as_user 1000 "$mount_dir/true"
   expect_error 'permission denied' as_user 1001 ls "$mount_dir"
+  kill -KILL "$(mount_pid)"
+  as_user 1000 cmp /bin/true "$mount_dir/true"
+  as_user 1000 rpcrdmactl upgrade
   pid=$(mount_pid)
   as_user 1000 umount "$mount_dir"
   expect_mounts 0
