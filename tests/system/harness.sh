@@ -138,10 +138,11 @@ kill_mount() {
 }
 
 kill_together() {
-  local pid
+  local pid state
   kill -STOP "$@"
+  # With no child process, which at its exit would flush the test's open files to the stopped mount.
   for pid in "$@"; do
-    wait_until 'a process to stop' is_stopped "$pid"
+    while read -r state <"/proc/$pid/stat" && [[ $state != *') T '* ]]; do :; done
   done
   kill -KILL "$@"
   for pid in "$@"; do
