@@ -36,12 +36,6 @@ class RPCRDMA_EXPORT Buffer {
   /// next turn, or until it is destroyed.
   static Buffer wrap(std::span<std::byte> bytes, Task on_released);
 
-  /// The `size` bytes that wait in a pipe, such as pages that were spliced from a file. They leave
-  /// with no copy, and can leave only once: data() is null, and the buffer is good only, and only
-  /// whole, as a bulk item of one reply on `tcp`, to a procedure that is not `run_once`. The pipe
-  /// must stay open until `on_released` runs.
-  static Buffer in_pipe(int pipe, std::size_t size, Task on_released);
-
   Buffer() = default;
   Buffer(Buffer&& other) noexcept
       : storage_(std::exchange(other.storage_, nullptr)), bytes_(std::exchange(other.bytes_, {})) {}
@@ -63,9 +57,6 @@ class RPCRDMA_EXPORT Buffer {
   std::size_t size() const noexcept { return bytes_.size(); }
   bool empty() const noexcept { return bytes_.empty(); }
   std::span<std::byte> bytes() const noexcept { return bytes_; }
-
-  /// The descriptor that in_pipe() was given, or -1.
-  int pipe() const noexcept;
 
   /// Another owner of the same bytes.
   Buffer share() const noexcept { return slice(0, size()); }

@@ -59,15 +59,18 @@ std::set<int> nodes_with_devices(const std::filesystem::path& root) {
   return nodes;
 }
 
-/// This process's cgroup in the unified hierarchy, relative to its root.
-std::filesystem::path own_cgroup(const std::filesystem::path& root) {
+/// The directories of this process's cgroup and of those above it, in the unified hierarchy.
+std::vector<std::filesystem::path> enclosing_cgroups(const std::filesystem::path& root) {
+  std::vector<std::filesystem::path> groups{root / "sys/fs/cgroup"};
   std::ifstream file(root / "proc/self/cgroup");
   for (std::string line; std::getline(file, line);) {
     if (line.starts_with("0::/")) {
-      return line.substr(4);
+      for (const std::filesystem::path& name : std::filesystem::path(line.substr(4))) {
+        groups.push_back(groups.back() / name);
+      }
     }
   }
-  return {};
+  return groups;
 }
 
 }  // namespace
@@ -97,17 +100,23 @@ void confine_this_thread(const Processors& processors) {
 
 std::size_t usable_processor_count(const Processors& allowed, const std::filesystem::path& root) {
   std::size_t count = allowed.size();
-  for (std::filesystem::path group = own_cgroup(root);; group = group.parent_path()) {
+  for (const std::filesystem::path& group : enclosing_cgroups(root)) {
     std::size_t quota = 0;
     std::size_t period = 0;
-    if (std::ifstream file(root / "sys/fs/cgroup" / group / "cpu.max");
-        file >> quota >> period && period > 0) {
+    if (std::ifstream file(group / "cpu.max"); file >> quota >> period && period > 0) {
       count = std::min(count, (quota + period - 1) / period);
     }
-    if (!group.has_relative_path()) {
-      return std::max<std::size_t>(count, 1);
+  }
+  return std::max<std::size_t>(count, 1);
+}
+
+std::size_t usable_memory(std::size_t installed, const std::filesystem::path& root) {
+  for (const std::filesystem::path& group : enclosing_cgroups(root)) {
+    if (std::size_t limit = 0; std::ifstream(group / "memory.max") >> limit) {
+      installed = std::min(installed, limit);
     }
   }
+  return installed;
 }
 
 std::optional<int> numa_node_of_device(const std::filesystem::path& directory) {

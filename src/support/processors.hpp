@@ -1,6 +1,6 @@
 #pragma once
 
-// The processors that this process may use, and their NUMA nodes. `root` stands for `/`.
+// The processors and memory that this process may use, and their NUMA nodes. `root` stands for `/`.
 
 #include <cstddef>
 #include <filesystem>
@@ -26,6 +26,9 @@ void confine_this_thread(const Processors& processors);
 /// How many threads can run at once: `allowed`, or fewer under a cgroup's quota. At least 1.
 std::size_t usable_processor_count(const Processors& allowed,
                                    const std::filesystem::path& root = "/");
+
+/// In bytes: `installed`, or less under a cgroup's limit.
+std::size_t usable_memory(std::size_t installed, const std::filesystem::path& root = "/");
 
 /// Of the device with that directory in /sys/class/infiniband.
 std::optional<int> numa_node_of_device(const std::filesystem::path& directory);

@@ -76,10 +76,7 @@ class HeapStorage final : public detail::Storage {
 
 class WrappedStorage final : public detail::Storage, public detail::Recycled {
  public:
-  explicit WrappedStorage(Task on_released, int pipe = -1)
-      : on_released_(std::move(on_released)), pipe_(pipe) {}
-
-  int pipe() const noexcept override { return pipe_; }
+  explicit WrappedStorage(Task on_released) : on_released_(std::move(on_released)) {}
 
  private:
   ~WrappedStorage() override = default;
@@ -92,22 +89,12 @@ class WrappedStorage final : public detail::Storage, public detail::Recycled {
   }
 
   Task on_released_;
-  int pipe_;
 };
 
 }  // namespace
 
 Buffer Buffer::wrap(std::span<std::byte> bytes, Task on_released) {
   return (new WrappedStorage(std::move(on_released)))->make_first_buffer(bytes);
-}
-
-Buffer Buffer::in_pipe(int pipe, std::size_t size, Task on_released) {
-  return (new WrappedStorage(std::move(on_released), pipe))
-      ->make_first_buffer({static_cast<std::byte*>(nullptr), size});
-}
-
-int Buffer::pipe() const noexcept {
-  return storage_ != nullptr ? static_cast<const detail::Storage*>(storage_)->pipe() : -1;
 }
 
 Buffer Buffer::allocate(std::size_t size) {

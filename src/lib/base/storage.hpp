@@ -38,8 +38,6 @@ class Storage : public ShareCount {
     return storage != nullptr ? storage->registered_range() : nullptr;
   }
 
-  virtual int pipe() const noexcept { return -1; }
-
   void drop_owner() noexcept {
     // Only an owner can make another, so the sole owner needs no locked instruction.
     if (owners.load(std::memory_order_acquire) == 1) {

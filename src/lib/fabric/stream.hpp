@@ -12,7 +12,6 @@
 
 #include "lib/base/fault.hpp"
 #include "lib/fabric/connection.hpp"
-#include "lib/fabric/faults.hpp"
 #include "rpcrdma/address.hpp"
 #include "rpcrdma/result.hpp"
 
@@ -49,12 +48,6 @@ class Stream {
   /// The bytes moved; 0 means "not now". The end of the stream is Reason::peer_closed.
   virtual Result<std::size_t, Fault> read(std::span<const iovec> into) = 0;
   virtual Result<std::size_t, Fault> write(std::span<const iovec> from) = 0;
-
-  /// As write(), of `head` and then of `size` bytes that wait in a pipe.
-  virtual Result<std::size_t, Fault> splice(std::span<const iovec> /*head*/, int /*pipe*/,
-                                            std::size_t /*size*/) {
-    return misuse("this stream takes no bytes from a pipe");
-  }
 
   /// No callback follows. It may be called more than once, and after a failure.
   virtual void close(CloseMode mode) = 0;

@@ -37,7 +37,7 @@ struct Tuning {
   /// A server's memory for calls on `tcp`, unless its memory budget is larger.
   std::size_t least_tcp_budget = std::size_t{256} << 20;
 
-  /// A server's memory budget is split evenly among the loops that carry an RDMA transport, and
+  /// A server's memory budget is split evenly among the loops that carry a transport, and
   /// only so many do as can each have this much.
   std::size_t least_budget_per_loop = std::size_t{64} << 20;
 

@@ -21,9 +21,10 @@ constexpr std::size_t kDefaultBudgetPerThread = std::size_t{128} << 20;
 }  // namespace
 
 Machine Machine::here() {
-  return {usable_processor_count(allowed_processors()),
-          static_cast<std::size_t>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE)),
-          descriptor_shares().all};
+  return {
+      usable_processor_count(allowed_processors()),
+      usable_memory(static_cast<std::size_t>(::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE))),
+      descriptor_shares().all};
 }
 
 ServerOptions sized_for_machine(const Settings& settings, const Machine& machine) {

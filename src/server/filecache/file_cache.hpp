@@ -123,7 +123,7 @@ class FileCache {
 
   /// Makes no permission check. Returns nullopt unless all the data was in memory.
   std::optional<BytesRead> read_nowait(NowaitFile& file, const FileStat& now, std::uint64_t offset,
-                                       std::span<std::byte> destination, Splicing splicing) const;
+                                       std::span<std::byte> destination) const;
 
  private:
   friend class HeldFile;

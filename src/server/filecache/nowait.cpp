@@ -7,7 +7,6 @@
 
 #include "server/filecache/file_cache.hpp"
 #include "server/vfs/identity.hpp"
-#include "server/vfs/splicing.hpp"
 
 namespace rpcrdma::storage {
 
@@ -78,8 +77,7 @@ bool FileCache::NowaitFile::may_read(const Credentials& who, const FileStat& cur
 
 std::optional<BytesRead> FileCache::read_nowait(NowaitFile& file, const FileStat& now,
                                                 std::uint64_t offset,
-                                                std::span<std::byte> destination,
-                                                Splicing splicing) const {
+                                                std::span<std::byte> destination) const {
   if (offset >= now.size || destination.empty()) {
     return std::nullopt;
   }
@@ -90,15 +88,6 @@ std::optional<BytesRead> FileCache::read_nowait(NowaitFile& file, const FileStat
     return std::nullopt;
   }
   const int descriptor = known.descriptor->get();
-  if (splicing == Splicing::allowed && size_to_splice(now, offset, expected) > 0) {
-    // splice has nothing like RWF_NOWAIT, so a disk's pages are left to a worker.
-    if (!is_in_memory()) {
-      return std::nullopt;
-    }
-    if (Buffer piped = splice_to_pipe(descriptor, offset, expected); !piped.empty()) {
-      return BytesRead{now, expected, offset + expected == now.size, std::move(piped)};
-    }
-  }
   const iovec into{destination.data(), expected};
   const auto position = static_cast<off_t>(offset);
   // tmpfs does not know the flag. It waits only for swap, as this process's own memory does.

@@ -18,22 +18,16 @@ std::span<std::byte> bulk_buffer_for(const FileRead& wanted) {
   return bulk_buffer.bytes();
 }
 
-storage::Splicing splicing_for(const FileRead& wanted) {
-  return wanted.is_only_sent && wanted.call.request.transport() == Transport::tcp
-             ? storage::Splicing::allowed
-             : storage::Splicing::barred;
-}
-
-DataRead take_data(const FileRead& wanted, storage::BytesRead& read) {
-  Buffer copied = std::move(wanted.call.bulk_buffer);
-  copied.narrow(0, read.size);
-  return {std::move(read.piped.empty() ? copied : read.piped), read.at_end, read.attributes};
+DataRead take_data(const FileRead& wanted, const storage::BytesRead& read) {
+  Buffer data = std::move(wanted.call.bulk_buffer);
+  data.narrow(0, read.size);
+  return {std::move(data), read.at_end, read.attributes};
 }
 
 std::optional<DataRead> read_from_memory(const FileRead& wanted) {
   const ProcedureContext& call = wanted.call;
-  auto read = call.store.read_nowait(call.caller, wanted.file, wanted.offset,
-                                     bulk_buffer_for(wanted), splicing_for(wanted));
+  const auto read =
+      call.store.read_nowait(call.caller, wanted.file, wanted.offset, bulk_buffer_for(wanted));
   return read ? std::optional(take_data(wanted, *read)) : std::nullopt;
 }
 
@@ -41,8 +35,8 @@ std::optional<DataRead> read_from_memory(const FileRead& wanted) {
 
 storage::ErrnoOr<DataRead> read_data(const FileRead& wanted) {
   const ProcedureContext& call = wanted.call;
-  auto read = call.store.read(call.caller, wanted.file, wanted.offset, bulk_buffer_for(wanted),
-                              splicing_for(wanted));
+  const auto read =
+      call.store.read(call.caller, wanted.file, wanted.offset, bulk_buffer_for(wanted));
   if (!read) {
     return read.error();
   }
@@ -59,10 +53,8 @@ std::optional<DataRead> read_data_nowait(const FileRead& wanted) {
     return std::nullopt;
   }
   auto read = read_from_memory(wanted);
-  if (read && read->data.pipe() < 0) {
-    const TimePoint ended = std::chrono::steady_clock::now();
-    next_large_read = ended + (ended - began);
-  }
+  const TimePoint ended = std::chrono::steady_clock::now();
+  next_large_read = ended + (ended - began);
   return read;
 }
 

@@ -13,9 +13,6 @@ struct FileRead {
   storage::HandleView file;
   std::uint64_t offset = 0;
   std::uint32_t count = 0;
-
-  /// The data goes into the reply and nowhere else, and the call changes no file afterwards.
-  bool is_only_sent = false;
 };
 
 struct DataRead {

@@ -12,7 +12,7 @@ namespace rpcrdma::server {
 namespace {
 
 FileRead file_read_of(const ProcedureContext& call, const v3::RangeArguments& arguments) {
-  return {call, arguments.file.bytes(), arguments.offset, arguments.count, true};
+  return {call, arguments.file.bytes(), arguments.offset, arguments.count};
 }
 
 v3::ReadResults results_of(DataRead read) {

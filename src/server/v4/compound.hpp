@@ -67,7 +67,6 @@ struct Compound {
   CompoundFh saved_fh;
   std::optional<SlotRef> slot_ref;
   bool is_last_operation = false;
-  bool must_cache_reply = false;
 
   /// The most that this operation's results may take, status and bulk data included. Larger ones
   /// are replaced by `too_big`.

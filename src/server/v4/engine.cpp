@@ -224,7 +224,6 @@ bool CompoundRun::is_on_right_queue() {
 
 std::optional<Status> CompoundRun::run_operation(Thread thread) {
   call_.is_last_operation = done_ + 1 == count_;
-  call_.must_cache_reply = cachethis_;
   const std::size_t reserved = kWord + (call_.is_last_operation ? 0 : kFailureSize);
   call_.reply_space = std::max(reply_space_left_, reserved) - reserved;
   call_.caller.open = storage::Access::none;

@@ -74,8 +74,7 @@ class FileStore {
   // a worker.
   std::optional<FileStat> attributes_nowait(const NfsCaller& caller, HandleView file);
   std::optional<BytesRead> read_nowait(const NfsCaller& caller, HandleView file,
-                                       std::uint64_t offset, std::span<std::byte> destination,
-                                       Splicing splicing = Splicing::barred);
+                                       std::uint64_t offset, std::span<std::byte> destination);
 
   /// Resolves the query of a QueueSelection, and caches the answer. No other call waits for a name
   /// service, apart from explain().
@@ -114,7 +113,7 @@ class FileStore {
 
   ErrnoOr<LinkText> read_link(const NfsCaller& caller, HandleView file);
   ErrnoOr<BytesRead> read(const NfsCaller& caller, HandleView file, std::uint64_t offset,
-                          std::span<std::byte> destination, Splicing splicing = Splicing::barred);
+                          std::span<std::byte> destination);
   ErrnoOr<BytesWritten> write(const NfsCaller& caller, HandleView file, std::uint64_t offset,
                               std::span<const std::byte> data, Durability durability,
                               PreOpAttributes pre_op = PreOpAttributes::skipped);

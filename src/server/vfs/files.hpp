@@ -203,11 +203,7 @@ struct BytesRead {
   FileStat attributes;
   std::size_t size = 0;
   bool at_end = false;
-  Buffer piped;  ///< Unless it is empty, the data is here and not in the destination.
 };
-
-/// Whether a read may give its data in a pipe, without a copy: see splice_to_pipe().
-enum class Splicing : std::uint8_t { barred, allowed };
 
 enum class Durability : std::uint8_t { none, data, data_and_metadata };
 

@@ -6,24 +6,12 @@
 #include "server/workers/worker_shard.hpp"
 
 namespace rpcrdma::server {
-namespace {
-
-/// However many shards there are, each has room for several queues that hang.
-WorkerPool::Limits limits_of_one_shard(WorkerPool::Limits limits, std::size_t shards) {
-  constexpr std::size_t kSmallestPart = 4;
-  limits.running /= std::min(shards, kSmallestPart);
-  limits.threads /= std::min(shards, kSmallestPart);
-  limits.waiting_per_queue /= std::min(shards, kSmallestPart);
-  return limits;
-}
-
-}  // namespace
 
 WorkerPool::WorkerPool(const Limits& limits, std::size_t shards)
     : demand_(shards > 1 ? std::make_unique<LaneDemand>() : nullptr) {
+  // Each has the whole limits, so that it takes as many hung queues to fill one as to fill a pool.
   while (shards_.size() < shards) {
-    shards_.push_back(
-        std::make_unique<WorkerShard>(limits_of_one_shard(limits, shards), demand_.get()));
+    shards_.push_back(std::make_unique<WorkerShard>(limits, demand_.get()));
   }
 }
 

@@ -51,6 +51,11 @@ TEST_F(ProcessorsOfAMachine, TheTightestQuotaOfAnyEnclosingCgroupCounts) {
   EXPECT_EQ(usable_processor_count(allowed, root.path()), 3U);
   put("sys/fs/cgroup/cpu.max", "5000 100000");
   EXPECT_EQ(usable_processor_count(allowed, root.path()), 1U);
+
+  put("sys/fs/cgroup/system.slice/rpcrdmad.service/memory.max", "max");
+  EXPECT_EQ(usable_memory(5000, root.path()), 5000U);
+  put("sys/fs/cgroup/system.slice/memory.max", "4096");
+  EXPECT_EQ(usable_memory(5000, root.path()), 4096U);
 }
 
 }  // namespace

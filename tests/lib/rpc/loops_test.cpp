@@ -91,14 +91,14 @@ TEST_P(Loops, TheLimitOnConnectionsHoldsOverAllLoops) {
   cluster.world.run_for(1min);
 }
 
-TEST_P(Loops, OnlyLoopsThatGetEnoughMemoryCarryRdma) {
-  start_server({.memory_budget = std::size_t{128} << 20, .threads = 4});
+TEST_P(Loops, OnlyLoopsThatGetEnoughMemoryCarryATransport) {
+  start_server({.memory_budget = std::size_t{128} << 20, .threads = 8});
   send(add_client({.connections = 4}), {});
   ASSERT_TRUE(has_connections(4));
   const bool is_tcp = GetParam().transport == Transport::tcp;
   EXPECT_EQ(std::ranges::max(connections(), {}, &ConnectionStatus::thread).thread,
             is_tcp ? 3U : 1U);
-  EXPECT_EQ(server_log->records("threads_limited").size(), is_tcp ? 0U : 1U);
+  EXPECT_EQ(server_log->records("threads_limited").size(), 1U);
   EXPECT_EQ(finish(), "");
 }
 

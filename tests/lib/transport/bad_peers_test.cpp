@@ -284,7 +284,8 @@ TEST_P(BadPeers, ReverseCallsThatAreNeverAnsweredAreBoundedAndEnd) {
   for (int count = 0; count < 1030; ++count) {
     Call call = sim::TestCall().to_call();
     call.deadline = 1s;
-    server->call(1, call, [&](const Result<Reply>& reply) { ++ends[reply.error().code]; });
+    server->call(1, std::move(call),
+                 [&](const Result<Reply>& reply) { ++ends[reply.error().code]; });
   }
   EXPECT_TRUE(serves_a_good_client_within(100ms));
   world.run_for(1s);

@@ -9,7 +9,6 @@
 #include "server/filecache/residency.hpp"
 #include "server/vfs/inode.hpp"
 #include "server/vfs/read_mostly_mutex.hpp"
-#include "server/vfs/splicing.hpp"
 
 namespace rpcrdma::storage {
 namespace {
@@ -215,30 +214,6 @@ TEST(ReadMostly, AWriterExcludesReadersAndOtherWriters) {
       }
     });
   }
-}
-
-TEST_P(AtOnce, OnlyLargeReadsOfASettledFileAreSplicedAndPipesAreBounded) {
-  constexpr std::size_t kSize = 256 * 1024;
-  const Buffer contents = test::patterned(kSize, 1);
-  std::vector<std::byte> room(kSize);
-  const auto piped = [&](std::uint64_t offset, Splicing splicing = Splicing::allowed) {
-    auto got = store_->read(me_, file_, offset, room, splicing);
-    EXPECT_TRUE(got->size == kSize - offset && got->at_end);
-    return std::move(got->piped);
-  };
-  ASSERT_TRUE(store_->write(me_, file_, 0, contents.bytes(), Durability::data));
-  EXPECT_TRUE(piped(0).empty() || store_->attributes(me_, file_)->is_settled());
-  ASSERT_TRUE(eventually([&] { return !piped(0).empty(); }));
-  EXPECT_TRUE(piped(0, Splicing::barred).empty());
-  EXPECT_TRUE(piped(kSize - 4096).empty());
-
-  std::vector<Buffer> kept;
-  while (kept.size() <= kMaxPipes && !kept.emplace_back(piped(5)).empty()) {
-  }
-  ASSERT_TRUE(kept.back().empty());
-  fs::resize_file(top_ / "file", 0);
-  ASSERT_EQ(::read(kept.front().pipe(), room.data(), kSize), kSize - 5);
-  EXPECT_TRUE(std::ranges::equal(std::span(room).first(kSize - 5), contents.bytes().subspan(5)));
 }
 
 TEST_P(AtOnce, NothingCountsAsResidentWhereTheKernelWillNotTell) {

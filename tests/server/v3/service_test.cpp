@@ -139,18 +139,12 @@ TEST_P(Service, EachCallSeesALocalChangeThatCameBeforeIt) {
   }
 }
 
-// On `tcp` the pages of such a file are spliced, which no other test waits long enough for.
-TEST_P(Service, SendsLargeReadsOfASettledFileWholeAndOutlivesAClientThatLeaves) {
+TEST_P(Service, SendsLargeReadsWholeAndOutlivesAClientThatLeaves) {
   constexpr std::uint32_t kMebibyte = 1 << 20;
   const Buffer data = test::patterned(2 * kMebibyte + 3, 1);
   const v3::FileHandle file = create("file");
   std::ofstream(top_ / "file")
       .write(reinterpret_cast<char*>(data.data()), std::ssize(data.bytes()));
-  const storage::NfsCaller local{*Address::parse("127.0.0.1", 700), me_};
-  while (GetParam() == Transport::tcp &&
-         !service_->store().attributes(local, file.bytes())->is_settled()) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(50));
-  }
   int answered = 0;
   const auto send_reads = [&] {
     for (int round = 0; round < 8; ++round) {
@@ -192,6 +186,44 @@ TEST_P(Service, SendsLargeReadsOfASettledFileWholeAndOutlivesAClientThatLeaves) 
     const Buffer got = answer.take<v4::Read>().data;
     EXPECT_TRUE(std::ranges::equal(got.bytes(), data.bytes().first(kMebibyte / 2)));
   }
+}
+
+// A socket that was lent the file's pages would send whatever they hold when the client reads.
+TEST_P(Service, ASlowReaderGetsTheBytesThatTheFileHeldWhenItWasRead) {
+  constexpr std::uint32_t kSize = 256 * 1024;
+  const Buffer data = test::patterned(kSize, 2);
+  const v3::FileHandle file = create("file");
+  ok<v3::Write>({file, 0, kSize, v3::StableHow::file_sync, data.share()});
+  const auto as_me = [&](Call call) {
+    call.credentials = me_;
+    return call;
+  };
+  const auto own_loop = *EventLoop::create();
+  Client slow(*own_loop, server_->listen({Transport::tcp, "127.0.0.1", 0})->url);
+  const auto while_serving = [&](const std::function<bool()>& done) {
+    const std::jthread serving([&] { loop_->run(); });
+    EXPECT_TRUE(test::run_until(*own_loop, done));
+    loop_->stop();
+  };
+  std::optional<Result<Reply>> reply;
+  const auto keep = [&](Result<Reply> result) { reply = std::move(result); };
+  slow.call(as_me(nfs::make_call<v3::Commit>({file})), keep);
+  while_serving([&] { return reply.has_value(); });
+
+  reply.reset();
+  slow.call(as_me(nfs::make_call<v3::Read>({file, 0, kSize})), keep);
+  own_loop->post([&] { own_loop->stop(); });
+  own_loop->run();
+  ASSERT_TRUE(test::run_until(*loop_, [&] {
+    return std::ranges::any_of(server_->status().procedures,
+                               [](const ProcedureStatus& row) { return row.result_bytes > kSize; });
+  }));
+  fs::resize_file(top_ / "file", 20000);
+  std::fstream(top_ / "file") << "a secret";
+  while_serving([&] { return reply.has_value(); });
+  ASSERT_TRUE(reply && *reply);
+  const Buffer got = nfs::decode<v3::ReadResults>((*reply)->results).value().data;
+  EXPECT_TRUE(test::same_bytes(got.bytes(), data.bytes()));
 }
 
 TEST_P(Service, MovesDataOfAwkwardSizes) {

@@ -1,6 +1,5 @@
 #include "lib/fabric/socket/socket_stream.hpp"
 
-#include <fcntl.h>
 #include <linux/sockios.h>
 #include <sched.h>
 #include <sys/ioctl.h>
@@ -9,8 +8,6 @@
 #include <algorithm>
 #include <cerrno>
 #include <climits>
-#include <csignal>
-#include <numeric>
 
 #include "lib/fabric/faults.hpp"
 
@@ -57,25 +54,6 @@ ssize_t send_from(int socket, std::span<const iovec> pieces) {
   }
   const msghdr message = message_of(pieces);
   return ::sendmsg(socket, &message, MSG_NOSIGNAL);
-}
-
-/// splice has no MSG_NOSIGNAL, and the program may not ignore SIGPIPE. Even a call that has sent
-/// something may have raised it.
-ssize_t splice_without_signal(int pipe, int socket, std::size_t size) {
-  sigset_t broken_pipe;
-  sigset_t before;
-  ::sigemptyset(&broken_pipe);
-  ::sigaddset(&broken_pipe, SIGPIPE);
-  ::pthread_sigmask(SIG_BLOCK, &broken_pipe, &before);
-  const ssize_t count = ::splice(pipe, nullptr, socket, nullptr, size, SPLICE_F_NONBLOCK);
-  const int number = count == 0 ? ENODATA : errno;
-  if (count != static_cast<ssize_t>(size)) {
-    const timespec at_once{};
-    ::sigtimedwait(&broken_pipe, nullptr, &at_once);
-  }
-  ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  errno = number;
-  return count == 0 ? -1 : count;
 }
 
 bool has_room(const msghdr& message) {
@@ -157,30 +135,7 @@ Result<std::size_t, Fault> SocketStream::write(std::span<const iovec> from) {
   if (state_ != State::open) {
     return result_of(state_ == State::connecting ? EAGAIN : ENOTCONN);
   }
-  return note_sent(send_from(socket_.get(), from));
-}
-
-Result<std::size_t, Fault> SocketStream::splice(std::span<const iovec> head, int pipe,
-                                                std::size_t size) {
-  if (state_ != State::open) {
-    return result_of(state_ == State::connecting ? EAGAIN : ENOTCONN);
-  }
-  const std::size_t head_size =
-      std::accumulate(head.begin(), head.end(), std::size_t{0},
-                      [](std::size_t sum, const iovec& piece) { return sum + piece.iov_len; });
-  if (head_size > 0) {
-    const msghdr message = message_of(head);
-    auto sent = note_sent(::sendmsg(socket_.get(), &message, MSG_NOSIGNAL | MSG_MORE));
-    if (!sent || *sent < head_size) {
-      return sent;
-    }
-  }
-  const auto spliced = note_sent(splice_without_signal(pipe, socket_.get(), size));
-  return spliced ? head_size + *spliced : spliced;
-}
-
-/// Takes what a system call returned, with its errno.
-Result<std::size_t, Fault> SocketStream::note_sent(ssize_t count) {
+  const ssize_t count = send_from(socket_.get(), from);
   if (count < 0) {
     return result_of(errno);
   }

@@ -47,8 +47,6 @@ class SocketStream final : public Stream, private detail::Poller {
   void want(bool readable, bool writable) override;
   Result<std::size_t, Fault> read(std::span<const iovec> into) override;
   Result<std::size_t, Fault> write(std::span<const iovec> from) override;
-  Result<std::size_t, Fault> splice(std::span<const iovec> head, int pipe,
-                                    std::size_t size) override;
   void close(CloseMode mode) override;
   std::unique_ptr<DetachedConnection> detach() override;
   std::uint64_t bytes_taken() const override;
@@ -60,7 +58,6 @@ class SocketStream final : public Stream, private detail::Poller {
                const Address& peer, const PathOptions& options);
 
   void on_ready(Readiness ready);
-  Result<std::size_t, Fault> note_sent(ssize_t count);
   void expect_answer();
   bool poll() override;
   bool arm() override;

@@ -31,11 +31,12 @@ SharedServer::SharedServer(ServerOptions chosen, const std::vector<Environment>&
 }
 
 std::size_t SharedServer::loops_for(Transport kind) const {
+  std::size_t memory = options.memory_budget;
   if (kind == Transport::tcp) {
-    return loops.size();
+    memory = std::max(memory, tuning.least_tcp_budget);
+  } else if (kind == Transport::rdma) {
+    memory = std::min(memory, lockable_bytes);
   }
-  const std::size_t memory =
-      std::min(options.memory_budget, kind == Transport::rdma ? lockable_bytes : SIZE_MAX);
   return std::clamp<std::size_t>(memory / tuning.least_budget_per_loop, 1, loops.size());
 }
 
@@ -63,8 +64,7 @@ ServerLoop::ServerLoop(SharedServer& server, std::size_t index, Environment envi
       next_xid_(environment_.seed),
       deleter_(environment_.scheduler) {
   server.loops[index].loop = this;
-  // Each call on `tcp` is charged a full READ, so a smaller share would cost a lone client depth.
-  environment_.tuning.least_tcp_budget /= std::min<std::size_t>(server.loops.size(), 2);
+  environment_.tuning.least_tcp_budget /= server.loops_for(Transport::tcp);
   dispatcher_->answer_introductions(server.instance_id, [this](ConnectionId id) {
     close(id, {Reason::peer_reset, ECONNRESET, "the client has given it up"});
   });

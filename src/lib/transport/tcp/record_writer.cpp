@@ -16,9 +16,7 @@ constexpr std::size_t kPiecesPerWrite = 256;
 void RecordWriter::add(RpcMessage&& message, Direction direction) {
   const std::size_t size = message.size();
   const RecordMark mark = mark_whole_record(size);
-  const auto is_in_pipe = [](const BulkItem& item) { return item.data.pipe() >= 0; };
-  const bool is_small =
-      size <= kLargestPacked && std::ranges::none_of(message.body.bulk, is_in_pipe);
+  const bool is_small = size <= kLargestPacked;
   std::byte* out = pack(mark.size() + (is_small ? size : message.header.size()));
   out = std::copy_n(mark.data(), mark.size(), out);
   Message body;
@@ -28,14 +26,7 @@ void RecordWriter::add(RpcMessage&& message, Direction direction) {
   } else {
     std::copy_n(message.header.data(), message.header.size(), out);
     move_into(body, message.body);
-    auto piped = body.bulk.cbegin();
-    for_each_piece(body, [&](std::span<const std::byte> piece) {
-      pieces_.push_back({piece});
-      if (piece.data() == nullptr) {
-        piped = std::find_if(piped, body.bulk.cend(), is_in_pipe);
-        pieces_.back().pipe = piped++->data.pipe();
-      }
-    });
+    for_each_piece(body, [this](std::span<const std::byte> piece) { pieces_.push_back({piece}); });
   }
   records_.push_back({size, direction, std::move(body)});
   bytes_ += size;
@@ -65,16 +56,11 @@ Result<std::size_t, Fault> RecordWriter::flush(fabric::Stream& stream) {
     std::array<iovec, kPiecesPerWrite> gather;
     std::size_t count = 0;
     std::size_t size = 0;
-    auto piece = pieces_.begin();
-    for (; piece != pieces_.end() && piece->pipe < 0 && count < gather.size(); ++piece) {
+    for (auto piece = pieces_.begin(); piece != pieces_.end() && count < gather.size(); ++piece) {
       gather[count++] = {const_cast<std::byte*>(piece->bytes.data()), piece->bytes.size()};
       size += piece->bytes.size();
     }
-    const std::span<const iovec> head = std::span(gather).first(count);
-    const std::size_t piped = piece != pieces_.end() && piece->pipe >= 0 ? piece->bytes.size() : 0;
-    size += piped;
-    Result<std::size_t, Fault> written =
-        piped > 0 ? stream.splice(head, piece->pipe, piped) : stream.write(head);
+    Result<std::size_t, Fault> written = stream.write(std::span(gather).first(count));
     if (!written) {
       return written;
     }
@@ -96,8 +82,7 @@ void RecordWriter::advance(std::size_t written) {
   if (pieces_.empty()) {
     block_room_ = {};  // An idle connection keeps no block.
   } else {
-    Piece& front = pieces_.front();
-    front.bytes = front.bytes.subspan(front.pipe < 0 ? written : 0, front.bytes.size() - written);
+    pieces_.front().bytes = pieces_.front().bytes.subspan(written);
   }
   while (!records_.empty() && front_written_ >= sizeof(RecordMark) + records_.front().size) {
     const Record& front = records_.front();

@@ -34,8 +34,7 @@ class RecordWriter {
 
   struct Piece {
     std::span<const std::byte> bytes;
-    Buffer block;   ///< Empty if the bytes are a record's own.
-    int pipe = -1;  ///< If the bytes are in one, they have only a size.
+    Buffer block;  ///< Empty if the bytes are a record's own.
   };
 
   std::byte* pack(std::size_t size);

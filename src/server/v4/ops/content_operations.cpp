@@ -17,8 +17,7 @@ FileRead file_read_of(Compound& call, const wire::Read::Arguments& arguments) {
   return {{call.store, call.caller, call.request, call.bulk_buffer},
           call.current_fh.bytes(),
           arguments.offset,
-          arguments.count,
-          call.is_last_operation && !call.must_cache_reply && !call.has_read};
+          arguments.count};
 }
 
 wire::Read::Results results_of(Compound& call, DataRead read) {

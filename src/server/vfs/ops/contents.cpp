@@ -6,7 +6,6 @@
 #include <climits>
 
 #include "server/vfs/identity.hpp"
-#include "server/vfs/splicing.hpp"
 #include "server/vfs/store_state.hpp"
 
 namespace rpcrdma::storage {
@@ -52,7 +51,7 @@ ErrnoOr<LinkText> FileStore::read_link(const NfsCaller& caller, HandleView file)
 }
 
 ErrnoOr<BytesRead> FileStore::read(const NfsCaller& caller, HandleView file, std::uint64_t offset,
-                                   std::span<std::byte> destination, Splicing splicing) {
+                                   std::span<std::byte> destination) {
   auto target = state_->verify_as_anyone(caller, file, Intent::read);
   if (!target) {
     return target.error();
@@ -67,13 +66,7 @@ ErrnoOr<BytesRead> FileStore::read(const NfsCaller& caller, HandleView file, std
   if (!target->submount && target->inode.attributes.size > destination.size()) {
     target->exp.files().prepare_nowait_reads(*target->cached, target->inode);
   }
-  const std::size_t to_splice =
-      splicing == Splicing::allowed && target->exp.files().is_local()
-          ? size_to_splice(target->inode.attributes, offset, destination.size())
-          : 0;
-  Buffer piped = to_splice > 0 ? splice_to_pipe((*opened)->get(), offset, to_splice) : Buffer();
-  const ErrnoOr<std::size_t> size =
-      piped.empty() ? transfer(::pread, (*opened)->get(), destination, offset) : piped.size();
+  const auto size = transfer(::pread, (*opened)->get(), destination, offset);
   if (!size) {
     return target->exp.record_error(size.error());
   }
@@ -81,19 +74,17 @@ ErrnoOr<BytesRead> FileStore::read(const NfsCaller& caller, HandleView file, std
   const FileStat after = target->exp.current(target->inode);
   // Nothing read means the end, even if the file has grown since: the client must make progress.
   const bool at_end = offset + *size >= after.size || (*size == 0 && !destination.empty());
-  return BytesRead{after, *size, at_end, std::move(piped)};
+  return BytesRead{after, *size, at_end};
 }
 
 std::optional<BytesRead> FileStore::read_nowait(const NfsCaller& caller, HandleView file,
                                                 std::uint64_t offset,
-                                                std::span<std::byte> destination,
-                                                Splicing splicing) {
+                                                std::span<std::byte> destination) {
   return state_->verify_handle_nowait(
       caller, file,
       [&](Export& exp, const Credentials& who, FileCache::NowaitFile& cached, const FileStat& now) {
         const bool may_read = includes(caller.open, Access::read) || cached.may_read(who, now);
-        return may_read ? exp.files().read_nowait(cached, now, offset, destination, splicing)
-                        : std::nullopt;
+        return may_read ? exp.files().read_nowait(cached, now, offset, destination) : std::nullopt;
       });
 }
 
