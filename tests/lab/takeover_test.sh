@@ -49,6 +49,42 @@ copy_threads_serve_several_readers() {
   on client umount "$mount_dir" "$second"
 }
 
+# Runs on the client. It starts no process while memory is short.
+write_with_strict_overcommit() {
+  python3 - "$1" <<'EOF'
+import os, pathlib, sys
+
+def set_vm(name, value):
+    pathlib.Path('/proc/sys/vm', name).write_text(str(value))
+
+block, file = bytes(1 << 20), os.open(sys.argv[1], os.O_WRONLY | os.O_CREAT)
+committed = int(pathlib.Path('/proc/meminfo').read_text().split('Committed_AS:')[1].split()[0])
+set_vm('admin_reserve_kbytes', 0)
+set_vm('user_reserve_kbytes', 0)
+set_vm('overcommit_kbytes', committed + 4096)
+set_vm('overcommit_memory', 2)
+try:
+    for _ in range(16):
+        os.write(file, block)
+    os.close(file)
+finally:
+    set_vm('overcommit_memory', 0)
+EOF
+}
+
+# The kernel then refuses the arena's pages one by one, as they are first touched.
+no_worker_dies_of_strict_overcommit() {
+  on server make_export
+  start_our_server tcp://192.0.2.2
+  mount_ours 192.0.2.2 proto=tcp
+  on client write_with_strict_overcommit "$mount_dir/file"
+  expect_equal 'the size' "$(on server stat -c %s "$export_dir/file")" $((16 << 20))
+  await_record "$mount_log" memory_short >/dev/null
+  expect_equal 'the deaths' "$(count_records "$mount_log" worker_died)" 0
+  unmount
+  stop_our_server
+}
+
 on_our_server() {
   use_devices rxe rxe
   on server make_export
@@ -70,4 +106,4 @@ on_linux() {
   on server stop_linux_server
 }
 
-run_scenarios on_our_server on_linux
+run_scenarios on_our_server on_linux no_worker_dies_of_strict_overcommit

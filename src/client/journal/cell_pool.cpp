@@ -1,5 +1,6 @@
 #include "client/journal/cell_pool.hpp"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -8,6 +9,7 @@
 #include <array>
 #include <atomic>
 #include <bit>
+#include <cerrno>
 #include <cstring>
 #include <new>
 
@@ -51,6 +53,17 @@ void fault_in(std::byte* slot) {
   }
 }
 
+void wait_for_memory() {
+  const std::new_handler handler = std::get_new_handler();
+  invariant(handler != nullptr, "there is memory for the arena");
+  handler();
+}
+
+bool is_hole(int file, std::uint64_t offset, std::size_t size) {
+  const off_t data = ::lseek(file, static_cast<off_t>(offset), SEEK_DATA);
+  return data < 0 ? errno == ENXIO : static_cast<std::uint64_t>(data) >= offset + size;
+}
+
 }  // namespace
 
 struct CellPool::Slot {
@@ -73,6 +86,22 @@ struct CellPool::Slot {
     first_free = nullptr;
   }
 
+  /// Allocates the slot's first `size` bytes. With strict overcommit, a page fault that finds no
+  /// memory for them would raise SIGBUS.
+  void reserve(int file, std::size_t size) {
+    constexpr std::size_t kStep = 16384;
+    if (size <= reserved) {
+      return;
+    }
+    size = std::min(size + kStep, kSlotSize);
+    while (TEMP_FAILURE_RETRY(::fallocate(file, 0, static_cast<off_t>(offset + reserved),
+                                          static_cast<off_t>(size - reserved))) != 0 &&
+           (errno == ENOMEM || errno == ENOSPC)) {
+      wait_for_memory();
+    }
+    reserved = size;
+  }
+
   /// Gives the pages of an empty slot back to the system.
   void discard() {
     format(0);
@@ -80,9 +109,12 @@ struct CellPool::Slot {
     const std::size_t skipped = -reinterpret_cast<std::uintptr_t>(start) % page;
     ::madvise(start + skipped, (kSlotSize - skipped) / page * page, MADV_REMOVE);
     is_resident = false;
+    reserved = 0;
   }
 
   std::byte* start = nullptr;
+  std::uint64_t offset = 0;  ///< In the file.
+  std::size_t reserved = 0;
   std::size_t cell_size = 0;
   std::size_t live = 0;
   std::byte* first_free = nullptr;
@@ -119,9 +151,7 @@ void CellPool::map(std::size_t index) {
     if (pages != MAP_FAILED) {
       break;
     }
-    const std::new_handler handler = std::get_new_handler();
-    invariant(handler != nullptr, "the arena can be mapped");
-    handler();
+    wait_for_memory();
   }
   while (ranges_.size() <= index) {
     ranges_.push_back(std::make_unique<Range>(Range{.index = ranges_.size()}));
@@ -139,7 +169,8 @@ void CellPool::map(std::size_t index) {
     range.memory = registered(std::move(range.memory));
   }
   for (std::size_t slot = 0; slot < kSlotsPerRange; ++slot) {
-    range.slots.at(slot) = {.start = range.memory.data() + slot * kSlotSize};
+    range.slots.at(slot) = {.start = range.memory.data() + slot * kSlotSize,
+                            .offset = offset_of(index) + slot * kSlotSize};
   }
   mapped_.emplace(range.memory.data(), &range);
 }
@@ -159,6 +190,7 @@ CellPool::Slot& CellPool::slot_with_room(std::size_t cell_size) {
       empty = empty == nullptr && slot.live == 0 ? &slot : empty;
     }
     if (empty != nullptr) {
+      empty->reserve(placement_.file, sizeof(SlotHeader));
       empty->format(cell_size);
       return *empty;
     }
@@ -169,6 +201,10 @@ CellPool::Cell CellPool::take(std::size_t size) {
   invariant(size <= kLargestCell, "nothing is larger than a WRITE");
   const std::lock_guard guard(mutex_);
   Slot& slot = slot_with_room(cell_size_for(size));
+  if (slot.first_free == nullptr) {
+    slot.reserve(placement_.file,
+                 static_cast<std::size_t>(slot.cell(slot.header().cells_used + 1) - slot.start));
+  }
   if (slot.cell_size == kLargestCell && !std::exchange(slot.is_resident, true)) {
     fault_in(slot.start);
   }
@@ -245,6 +281,10 @@ std::vector<CellPool::Cell> CellPool::map_existing() {
   invariant(::fstat(placement_.file, &status) == 0, "the arena is open");
   for (std::size_t index = 0;
        offset_of(index) + kRangeSize <= static_cast<std::uint64_t>(status.st_size); ++index) {
+    // The file is as long as its largest pool ever was, which may be more than we can map.
+    if (is_hole(placement_.file, offset_of(index), kRangeSize)) {
+      continue;
+    }
     map(index);
     for (Slot& slot : ranges_[index]->slots) {
       const SlotHeader header = slot.header();
@@ -265,7 +305,8 @@ std::optional<std::pair<CellPool::Cell, std::byte*>> CellPool::find(std::uint64_
                                                                     std::size_t size) {
   const std::uint64_t index = (location - placement_.first) / placement_.stride;
   const std::uint64_t offset = (location - placement_.first) % placement_.stride;
-  if (location < placement_.first || index >= ranges_.size() || offset >= kRangeSize) {
+  if (location < placement_.first || index >= ranges_.size() || ranges_[index]->memory.empty() ||
+      offset >= kRangeSize) {
     return std::nullopt;
   }
   Slot& slot = ranges_[index]->slots.at(offset / kSlotSize);

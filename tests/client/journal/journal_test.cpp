@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <fstream>
 #include <random>
 #include <set>
 
@@ -142,6 +143,39 @@ TEST(Journal, AReceiptOutlivesItsProcessAndKeepsASuccess) {
   EXPECT_EQ(found->outcome(), Receipt::Outcome::done);
   EXPECT_EQ(found->choice(), 1000U);
   EXPECT_EQ(next.journal.inherit_receipt(44)->outcome(), Receipt::Outcome::none);
+}
+
+std::size_t mapped_bytes_of_snapshots() {
+  constexpr int kHex = 16;
+  std::size_t bytes = 0;
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    if (line.find("memfd:snapshot") != std::string::npos) {
+      bytes += std::stoull(line.substr(line.find('-') + 1), nullptr, kHex) -
+               std::stoull(line, nullptr, kHex);
+    }
+  }
+  return bytes;
+}
+
+/// Otherwise a limit on address space that the predecessor was within would stop every successor.
+TEST(Arena, ASuccessorMapsOnlyTheRangesInUse) {
+  TestJournal first;
+  std::vector<Buffer> slots(4 * CellPool::kSlotsPerRange);
+  std::ranges::generate(slots, [&] { return first.journal.allocate(CellPool::kLargestCell); });
+  slots.back().data()[0] = std::byte{7};
+  Record record;
+  first.journal.save_with(record, kAnyKind, slots.back());
+  slots.clear();
+  first.clock.run_for(3 * Arena::kTrimPeriod);
+
+  TestJournal next(first.snapshot());
+  EXPECT_EQ(mapped_bytes_of_snapshots() / CellPool::kRangeSize,
+            2U);  // The record's and the data's.
+  const Record found = next.journal.inherit_one(kAnyKind);
+  std::ranges::fill(next.journal.allocate(CellPool::kLargestCell).bytes(), std::byte{1});
+  ASSERT_EQ(found.data().size(), CellPool::kLargestCell);
+  EXPECT_EQ(found.data().data()[0], std::byte{7});
 }
 
 TEST(Arena, RefusesAnotherLayout) {
