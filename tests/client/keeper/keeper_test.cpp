@@ -1,6 +1,14 @@
 #include <fcntl.h>
 #include <gtest/gtest.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 
+#include <array>
+#include <thread>
+
+#include "client/fuse/kernel/blocking_jobs.hpp"
 #include "client/keeper/handover.hpp"
 #include "client/keeper/restart_policy.hpp"
 
@@ -52,6 +60,37 @@ TEST(Link, GivesTheLastNotesOfAPeerThatLeftOursUnread) {
   EXPECT_FALSE(ours.receive());
   EXPECT_FALSE(ours);
 }
+
+#ifndef __SANITIZE_THREAD__  // There every thread shares the descriptor table.
+/// For the calling thread, as before Linux 5.9.
+void take_close_range_away() {
+  std::array<sock_filter, 4> filter{{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+                                     BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_close_range, 0, 1),
+                                     BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS),
+                                     BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
+  const sock_fprog program{filter.size(), filter.data()};
+  ::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+  EXPECT_EQ(::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), 0);
+}
+
+/// The keeper learns of a worker's death by the link's closing.
+TEST(Link, IsNotHeldByAThreadThatMayWaitForTheMount) {
+  const UniqueFd kept(::open("/dev/null", O_RDONLY | O_CLOEXEC));
+  const auto links = Link::make_pair();
+  const int link = links->second.descriptor();
+  for (const bool has_close_range : {true, false}) {
+    std::thread([&] {
+      if (!has_close_range) {
+        take_close_range_away();
+      }
+      leave_descriptor_table({kept.get(), -1});
+      EXPECT_GE(::fcntl(kept.get(), F_GETFD), 0);
+      EXPECT_LT(::fcntl(link, F_GETFD), 0) << has_close_range;
+    }).join();
+    EXPECT_GE(::fcntl(link, F_GETFD), 0);
+  }
+}
+#endif
 
 /// A keeper of this release starts the programs of later ones with just this.
 TEST(Handover, HasAFixedCommandLine) {

@@ -1,18 +1,45 @@
 #include "client/fuse/kernel/blocking_jobs.hpp"
 
 #include <linux/close_range.h>
+#include <sched.h>
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <charconv>
+#include <filesystem>
 
 namespace rpcrdma::mount {
+namespace {
+
+/// Linux has close_range from 5.9 on. closefrom(3) is no substitute, since it would list the main
+/// thread's table.
+[[maybe_unused]] void leave_table_without_close_range(std::array<int, 2> kept) {
+  constexpr const char* kTable = "/proc/thread-self/fd";
+  if (::access(kTable, R_OK) != 0 || ::unshare(CLONE_FILES) != 0) {
+    return;
+  }
+  std::vector<int> descriptors;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(kTable, ignored)) {
+    const std::string name = entry.path().filename();
+    std::from_chars(name.data(), name.data() + name.size(), descriptors.emplace_back(-1));
+  }
+  for (const int descriptor : descriptors) {
+    if (std::ranges::count(kept, descriptor) == 0) {
+      ::close(descriptor);
+    }
+  }
+}
+
+}  // namespace
 
 void leave_descriptor_table([[maybe_unused]] std::array<int, 2> kept) {
 #ifndef __SANITIZE_THREAD__  // The sanitizer takes equal numbers for one descriptor.
   const auto [low, high] = std::ranges::minmax(kept);
   if (::syscall(SYS_close_range, high + 1, ~0U, CLOSE_RANGE_UNSHARE) != 0) {
+    leave_table_without_close_range(kept);
     return;
   }
   for (const auto& [first, last] : {std::pair(0, low - 1), std::pair(low + 1, high - 1)}) {
