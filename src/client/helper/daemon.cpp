@@ -50,6 +50,23 @@ bool register_with_systemd(CommandLine& command) {
   return needs_network;
 }
 
+/// Later workers start in another directory. None can have its log in the mount, since it would
+/// wait for itself to open and to close the file.
+void place_log_file(CommandLine& command) {
+  std::string& log_file = command.options.log_file;
+  if (log_file.empty()) {
+    return;
+  }
+  std::error_code error;
+  log_file = std::filesystem::current_path(error) / log_file;
+  const std::string resolved = std::filesystem::weakly_canonical(log_file, error);
+  if ((error ? log_file : resolved).starts_with(command.mount_point + '/')) {
+    log_file.clear();
+    command.options.notices.emplace_back(
+        "logfile= is inside the mount, so the mount logs to the journal; give another path");
+  }
+}
+
 /// Returns in the keeper, and in each worker that it forks.
 int keep(CommandLine& command, Daemonizer& daemonizer, Handover start, StartupState startup) {
   const bool is_new = !start.link;
@@ -104,15 +121,12 @@ int serve_mount(CommandLine& command, Daemonizer& daemonizer) {
   if (!arena) {
     return fail(arena.error(), kExitSystemError);
   }
-  // Later workers start in another directory.
-  if (std::string& log_file = command.options.log_file; !log_file.empty()) {
-    std::error_code ignored;
-    log_file = std::filesystem::current_path(ignored) / log_file;
-  }
-  return keep(
-      command, daemonizer,
-      {.role = Handover::Role::keeper, .program = own_program(), .holdings = {std::move(*arena)}},
-      {std::move(*lock), needs_network});
+  place_log_file(command);
+  // In another namespace, our path leads to whatever that namespace's owner has put there.
+  const std::string program = command.mount_namespace.empty() ? own_program() : "";
+  return keep(command, daemonizer,
+              {.role = Handover::Role::keeper, .program = program, .holdings = {std::move(*arena)}},
+              {std::move(*lock), needs_network});
 }
 
 int take_over_mount(std::span<const std::string_view> arguments) {

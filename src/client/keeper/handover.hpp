@@ -20,7 +20,7 @@ struct Handover {
   };
 
   Role role = Role::first_worker;
-  std::string program;  ///< The path that the mount was started from.
+  std::string program;  ///< The path that the mount was started from, if it can be trusted.
   pid_t peer = 0;       ///< The keeper of a worker, or the worker of a keeper.
   Link link;
   Holdings holdings;

@@ -151,6 +151,10 @@ void KeeperWatch::finished(int exit_code) {
 }
 
 void KeeperWatch::upgrade() {
+  if (handover_.program.empty()) {
+    upgrade_failure_ = "it was made from another mount namespace; unmount it, and mount it again";
+    return;
+  }
   is_upgrading_ = static_cast<bool>(handover_.link);
   upgrade_failure_ = is_upgrading_ ? "" : "the mount has no keeper at the moment";
   handover_.link.send({NoteKind::wants_upgrade});

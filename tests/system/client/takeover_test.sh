@@ -241,6 +241,31 @@ test_a_program_that_cannot_take_over_leaves_the_worker_running() {
   expect_open_file
 }
 
+# Whoever has that namespace can put any file at the program's path.
+test_an_upgrade_runs_no_program_of_another_namespace() {
+  local other
+  start_server
+  printf '%s\n' '#!/bin/sh' "touch $work/ran" >theirs
+  chmod +x theirs
+  unshare --mount sh -c 'mount --bind theirs bin/mount.rpcrdma && touch ready && exec sleep infinity' &
+  other=$!
+  wait_until 'the namespace' test -e ready
+  mount.rpcrdma "127.0.0.1:$export_dir" "$mount_dir" -N "$other" -o "proto=tcp,logfile=$mount_log"
+  expect_error 'another mount namespace' nsenter --target "$other" --mount rpcrdmactl upgrade
+  [[ ! -e ran ]] || fail 'their program has run'
+  nsenter --target "$other" --mount umount "$mount_dir"
+}
+
+test_a_mount_keeps_no_log_in_itself() {
+  start_server
+  ln -s mnt link
+  expect_match 'what it says' \
+    "$(mount.rpcrdma "127.0.0.1:$export_dir" "$mount_dir" -o proto=tcp,logfile=link/log 2>&1)" \
+    'logs to the journal'
+  rpcrdmactl upgrade >/dev/null
+  expect_equal 'the files' "$(ls "$mount_dir")" ''
+}
+
 test_a_forced_unmount_of_a_bind_mount_loses_no_data() {
   local pid writer
   start_server
