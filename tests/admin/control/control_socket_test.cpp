@@ -91,7 +91,8 @@ TEST_F(Control, StatusUsesTheConnectionLogsNames) {
   EXPECT_EQ(result["connections"].dump(),
             R"([{"conn":7,"state":"connected","transport":"rdma","peer":"192.0.2.2:20049",)"
             R"("local":"192.0.2.1:700","slots":64,"device":"rxe0","memreg":"windows","ird":16,)"
-            R"("inline":4096,"in_flight":3,"waits":[{"name":"credit","waiting":2,"total":9}]}])");
+            R"("inline":4096,"in_flight":3,"waits":[{"name":"credit","waiting":2,"total":9}],)"
+            R"("thread":0}])");
 }
 
 TEST_F(Control, BothVersionsOfAnOperationAreAddedUp) {
