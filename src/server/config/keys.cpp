@@ -130,7 +130,7 @@ Result<std::optional<std::size_t>> parse_threads(const std::string& text) {
   if (!count || *count == 0 || *count > ServerOptions::kMaxThreads) {
     return is_not(text, fmt::format("auto, or a number from 1 to {}", ServerOptions::kMaxThreads));
   }
-  return std::optional<std::size_t>(*count);
+  return std::optional<std::size_t>(count);
 }
 
 using Text = const std::string&;

@@ -93,7 +93,8 @@ TEST_P(ServerThreads, EachCallRunsOnceWhileClientsReconnect) {
     Client& client = clients[number % clients.size()];
     client.call(numbered(number), [&, number](const Result<Reply>& reply) {
       EXPECT_TRUE(reply && XdrReader(reply->results).get_u32() == number);
-      if (++answered % 50 == 0 && answered < kCalls) {
+      ++answered;
+      if (answered % 50 == 0 && answered < kCalls) {
         client.reconnect();
       }
     });

@@ -118,7 +118,9 @@ test_a_caller_outside_the_pid_namespace_keeps_its_groups() {
   need_fuse
   install -d -g 3000 -m 770 "$export_dir/team"
   start_server
-  unshare --pid --fork mount.rpcrdma "$share" "$mount_dir" -o "proto=softrdma,foreground,logfile=$mount_log" &
+  # LeakSanitizer cannot find its threads in the /proc of another pid namespace.
+  ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 \
+    unshare --pid --fork mount.rpcrdma "$share" "$mount_dir" -o "proto=softrdma,foreground,logfile=$mount_log" &
   helper=$!
   await_record "$mount_log" mounted >/dev/null
   as_user 1000:3000 touch "$mount_dir/team/member"

@@ -150,7 +150,9 @@ test_a_truncation_after_a_failed_direct_write_is_told_from_the_kernels_own() {
   local mounter
   mount -t tmpfs -o size=1m tmpfs "$export_dir"
   start_server
-  unshare --pid --fork mount.rpcrdma "127.0.0.1:$export_dir" "$mount_dir" \
+  # LeakSanitizer cannot find its threads in the /proc of another pid namespace.
+  ASAN_OPTIONS=$ASAN_OPTIONS:detect_leaks=0 \
+    unshare --pid --fork mount.rpcrdma "127.0.0.1:$export_dir" "$mount_dir" \
     -n -o "proto=softrdma,actimeo=600,foreground,logfile=$mount_log" 2>/dev/null &
   mounter=$!
   await_record "$mount_log" mounted >/dev/null

@@ -119,7 +119,7 @@ test_one_whose_file_system_has_died_stops_neither_a_start_nor_a_reload() {
   local pid
   mount_inner_server dead
   pid=$(mount_pid "$work/dead")
-  kill -KILL "$pid"
+  kill_together "$pid" "$(keeper_pid "$work/dead")"
   wait_until 'the file system to die' is_gone "$pid"
 
   echo "$work/dead 127.0.0.1(rw)" >>exports

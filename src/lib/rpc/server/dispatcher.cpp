@@ -41,10 +41,8 @@ struct WithheldReply {
 
 }  // namespace
 
-void Dispatcher::add(std::shared_ptr<const Program> program) {
-  auto& versions = programs_[program->number];
-  const std::uint32_t version = program->version;
-  const bool is_new = versions.try_emplace(version, std::move(program)).second;
+void Dispatcher::add(const std::shared_ptr<const Program>& program) {
+  const bool is_new = programs_[program->number].try_emplace(program->version, program).second;
   invariant(is_new, "each version of a program is served once");
 }
 

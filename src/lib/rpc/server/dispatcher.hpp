@@ -90,7 +90,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   Dispatcher& operator=(const Dispatcher&) = delete;
   ~Dispatcher() { mailbox_->close(); }
 
-  void add(std::shared_ptr<const Program> program);
+  void add(const std::shared_ptr<const Program>& program);
   void add_for_others(std::shared_ptr<const Procedure> procedure);
 
   /// `close` ends a connection that its client has abandoned, so that no further call comes from
