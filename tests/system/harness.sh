@@ -157,7 +157,7 @@ mount_answers() {
 # unmount_export [MOUNT_POINT]: also waits for its processes, which is when leaks are reported.
 unmount_export() {
   local pids pid
-  pids=$(mount_answers_with '.pid, .keeper_pid' "${1:-$mount_dir}")
+  pids=$(mount_answers_with '.pid, (.keeper_pid // empty)' "${1:-$mount_dir}")
   umount "${1:-$mount_dir}"
   for pid in $pids; do
     wait_until 'the processes of the mount to end' is_gone "$pid"
