@@ -43,6 +43,12 @@ is_stopped() {
   [[ $(<"/proc/$1/stat") == *') T '* ]]
 }
 
+# Stops the server. Its other loops go on answering until the main thread has taken the signal.
+freeze_server() {
+  kill -STOP "$server_pid"
+  wait_until 'rpcrdmad to be stopped' is_stopped "$server_pid"
+}
+
 # as_user UID[:GROUP,...] COMMAND...: with the same number as its primary group.
 as_user() {
   local groups=--clear-groups

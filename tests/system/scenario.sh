@@ -44,6 +44,10 @@ def wait_until(what, condition):
         expect(f'the time left to wait for {what}', time.monotonic() < deadline, True)
         time.sleep(0.02)
 
+def freeze_server():
+    os.kill(server, signal.SIGSTOP)
+    wait_until('rpcrdmad to be stopped', lambda: b') T ' in get(f'/proc/{server}/stat'))
+
 # Started before any file is open: a later child would close its copies, and wait for the server.
 asker = subprocess.Popen(['sh', '-c', 'while read -r _; do rpcrdmactl status --json $mount_dir | jq -c .; done'],
                          stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)

@@ -74,7 +74,7 @@ test_a_server_that_cannot_be_reached() {
 
 test_a_frozen_server() {
   start_server
-  kill -STOP "$server_pid"
+  freeze_server
   wait_until 'the server to stop' is_stopped "$server_pid"
   expect_both connect frozen_server softrdma://127.0.0.1 --timeout 1
   expect_both rpc frozen_server tcp://127.0.0.1 --timeout 1

@@ -81,7 +81,7 @@ test_a_frozen_server_is_one_outage_though_its_kernel_accepts_connections() {
   local writer
   start_server
   mount_export proto=tcp,timeo=5
-  kill -STOP "$server_pid"
+  freeze_server
   mkdir "$mount_dir/directory" &
   writer=$!
   await_record "$mount_log" closed 2 >/dev/null
@@ -217,7 +217,7 @@ test_report_has_all_parts_and_no_key() {
   expect_equal 'the earlier report' "$(<report.txt)" "$text"
   wait_until "another user's report" report_matches 1001 'rpcrdmad: incomplete.only root'
   [[ $text != *'ready on'* ]] || fail "another user's report holds the log"
-  kill -STOP "$server_pid"
+  freeze_server
   wait_until 'a report without the server' report_matches 0 'rpcrdmad is unresponsive.*mnt: log'
   kill -CONT "$server_pid"
 }

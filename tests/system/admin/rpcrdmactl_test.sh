@@ -157,7 +157,7 @@ test_ping_tells_failures_apart() {
   expect_error 'refused|listen' rpcrdmactl ping softrdma://127.0.0.1:20050
   expect_json "$(rpcrdmactl ping tcp://127.0.0.1:2050 --json || true)" '.errno == -111' \
     '.received == 0'
-  kill -STOP "$server_pid"
+  freeze_server
   expect_error frozen rpcrdmactl ping tcp://127.0.0.1 -c 1
   kill -CONT "$server_pid"
 }

@@ -43,7 +43,7 @@ test_a_successor_keeps_queued_data_while_the_server_is_away() {
   scenario <<'EOF'
 data = bytearray(os.urandom(5 << 20))
 file = os.open(here, os.O_RDWR | os.O_CREAT)
-os.kill(server, signal.SIGSTOP)
+freeze_server()
 os.write(file, data)
 for offset in 1, 700000, 3 << 20:
     data[offset:offset + 900000] = piece = os.urandom(900000)

@@ -167,10 +167,6 @@ test_soft_fails_with_eio_when_the_server_is_gone() {
   expect_equal 'the file' "$(<"$export_dir/fsync")" again
 }
 
-freeze_server() {
-  kill -STOP "$server_pid"
-}
-
 # The writes that were given up are still on their way, and must not land on the new data.
 test_softerr_fails_with_etimedout_when_the_server_is_frozen() {
   fail_softly softerr 'ETIMEDOUT' freeze_server

@@ -83,7 +83,7 @@ test_a_killed_process_ends_behind_more_writers_than_there_is_room_for() {
 block = b'x' * (1 << 20)
 files = [os.open(f'{here}{number}', os.O_WRONLY | os.O_CREAT) for number in range(250)]
 victim = subprocess.Popen(['cat'], stdin=subprocess.PIPE, stdout=files[0])
-os.kill(server, signal.SIGSTOP)
+freeze_server()
 writers = [threading.Thread(target=os.write, args=(file, block)) for file in files]
 for writer in writers:
     writer.start()
@@ -113,7 +113,7 @@ if child == 0:
     view.flush()
     os._exit(0)
 os.waitpid(child, os.WUNTRACED)
-os.kill(server, signal.SIGSTOP)
+freeze_server()
 os.write(filler, b'x' * (128 << 20))
 os.kill(child, signal.SIGCONT)
 wait_until('the page to arrive', lambda: status()['unwritten_bytes'] > 128 << 20)

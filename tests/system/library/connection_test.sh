@@ -83,7 +83,7 @@ crash_under_a_copy() {
   } <sample | dd of="$mount_dir/copy" bs=1M iflag=fullblock conv=fsync status=none &
   copy=$!
   wait_until 'the copy to begin' test -s "$export_dir/copy"
-  kill -STOP "$server_pid"
+  freeze_server
   touch gate
   wait_until 'calls to be in flight' mount_is '.connections[0].in_flight > 0'
   crash_server

@@ -92,7 +92,7 @@ test_work_survives_a_stopped_server() {
   mount_export proto=softrdma,timeo=10
   start_workload
   for _ in 1 2 3; do
-    await_close kill -STOP "$server_pid"
+    await_close freeze_server
     expect_json "$(last_record "$mount_log" closed)" '.errno == -110' '.reason == "reply_timeout"'
     kill -CONT "$server_pid"
     await_work
