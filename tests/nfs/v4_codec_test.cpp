@@ -26,6 +26,10 @@ TEST(Nfs4Codec, EveryMessageRoundTripsAndRefusesTruncation) {
   check_codec<callback::Sequence::Arguments>(0);
   check_codec<callback::Sequence::Results>(0);
   check_codec<callback::NotifyLock::Arguments>(0);
+  check_codec<callback::Getattr::Arguments>(0);
+  check_codec<callback::Getattr::Results>(0);
+  check_codec<callback::Recall::Arguments>(0);
+  check_codec<callback::RecallAny::Arguments>(0);
 }
 
 TEST(Nfs4Codec, AttributesTravelInTheOrderOfTheirNumbers) {

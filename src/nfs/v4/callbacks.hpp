@@ -37,10 +37,19 @@ struct CompoundCall {
   }
 };
 
-/// `referring_call_list4`: the client's calls that led to a callback.
+/// `referring_call4`.
+struct ReferringCall {
+  std::uint32_t sequenceid = 0;
+  std::uint32_t slotid = 0;
+
+  static void fields(auto& self, auto& wire) { wire(self.sequenceid, self.slotid); }
+};
+
+/// `referring_call_list4`: the client's calls that led to a callback, which may have overtaken
+/// their replies (RFC 8881 §2.10.6.3).
 struct ReferringCallList {
   SessionId sessionid;
-  std::vector<std::uint64_t> referring_calls;  ///< A sequence id and a slot id each.
+  std::vector<ReferringCall> referring_calls;
 
   static void fields(auto& self, auto& wire) {
     wire(self.sessionid);
@@ -75,6 +84,64 @@ struct Sequence {
       }
     }
   };
+};
+
+/// CB_GETATTR (RFC 8881 §20.1): asks the holder of a write delegation for `change` and `size`.
+struct Getattr {
+  static constexpr Opcode kNumber = Opcode::getattr;
+
+  struct Arguments {
+    FileHandle file;
+    Bitmap attr_request;
+
+    static void fields(auto& self, auto& wire) { wire(self.file, self.attr_request); }
+  };
+
+  struct Results {
+    Status status = Status::ok;
+    Fattr attributes;
+
+    static void fields(auto& self, auto& wire) {
+      wire(self.status);
+      if (self.status == Status::ok) {
+        wire(self.attributes);
+      }
+    }
+  };
+};
+
+/// CB_RECALL (RFC 8881 §20.2). The client answers at once, and sends DELEGRETURN later.
+struct Recall {
+  static constexpr Opcode kNumber = Opcode::recall;
+
+  struct Arguments {
+    Stateid stateid;
+    bool truncate = false;  ///< The file is about to be emptied, so its data need not be flushed.
+    FileHandle file;
+
+    static void fields(auto& self, auto& wire) { wire(self.stateid, self.truncate, self.file); }
+  };
+  using Results = StatusOnly;
+};
+
+// The RCA4_TYPE_MASK_ bits for read and write delegations, in the first word of `type_mask`.
+inline constexpr std::uint32_t kRecallAnyRead = 1U << 0;
+inline constexpr std::uint32_t kRecallAnyWrite = 1U << 1;
+
+/// CB_RECALL_ANY (RFC 8881 §20.6): the client chooses which delegations to return.
+struct RecallAny {
+  static constexpr Opcode kNumber = Opcode::recall_any;
+
+  struct Arguments {
+    std::uint32_t objects_to_keep = 0;
+    std::vector<std::uint32_t> type_mask;
+
+    static void fields(auto& self, auto& wire) {
+      wire(self.objects_to_keep);
+      wire.array(self.type_mask, 8);
+    }
+  };
+  using Results = StatusOnly;
 };
 
 /// CB_NOTIFY_LOCK (RFC 8881 §20.11): a lock that this owner was denied may be free now. It is a

@@ -9,7 +9,7 @@
 #include "nfs/v4/attributes.hpp"
 #include "nfs/v4/compound.hpp"
 
-/// The operations on opens and byte-range locks (RFC 8881 §9 and §18).
+/// The operations on opens, delegations and byte-range locks (RFC 8881 §9, §10 and §18).
 namespace rpcrdma::nfs::v4 {
 
 /// `seqid4`: an owner's sequence number in version 4.0. Sessions replaced it, so it is sent as 0
@@ -23,6 +23,10 @@ inline constexpr std::uint32_t kShareBoth = kShareRead | kShareWrite;
 
 // The OPEN4_SHARE_ACCESS_WANT_ values, which ask about delegations in the rest of `share_access`.
 inline constexpr std::uint32_t kWantMask = 0xff00;
+inline constexpr std::uint32_t kWantNoPreference = 0x0000;
+inline constexpr std::uint32_t kWantReadDeleg = 0x0100;
+inline constexpr std::uint32_t kWantWriteDeleg = 0x0200;
+inline constexpr std::uint32_t kWantAnyDeleg = 0x0300;
 inline constexpr std::uint32_t kWantNoDeleg = 0x0400;
 inline constexpr std::uint32_t kWantCancel = 0x0500;
 inline constexpr std::uint32_t kWantLaterMask = 0x3'0000;
@@ -76,16 +80,22 @@ enum class WhyNoDelegation : std::uint32_t {
   contention = 1,
   resource = 2,
   not_supp_ftype = 3,
+  not_supp_upgrade = 5,
+  not_supp_downgrade = 6,
   cancelled = 7
 };
 
-/// `open_delegation4`. Neither of our ends uses delegations, but the client must decode one to
-/// return it.
+/// `limit_by4`: NFS_LIMIT_SIZE. With NFS_LIMIT_BLOCKS, `space_limit` is a count of blocks in its
+/// high half and their size in its low half.
+inline constexpr std::uint32_t kLimitBySize = 1;
+
+/// `open_delegation4` (RFC 8881 §10.4). The holder must flush at close a file that is larger than
+/// `space_limit`, and may skip ACCESS only for those whom the entry in the `ace_` members allows.
 struct OpenDelegation {
   DelegationType type = DelegationType::none;
   Stateid stateid;
-  bool recall = false;
-  std::uint32_t limitby = 1;
+  bool recall = false;  ///< It is recalled already, and no CB_RECALL need follow.
+  std::uint32_t limitby = kLimitBySize;
   std::uint64_t space_limit = 0;
   std::uint32_t ace_type = 0;
   std::uint32_t ace_flags = 0;

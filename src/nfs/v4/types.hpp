@@ -77,7 +77,7 @@ struct StateidOther {
   static void fields(auto& self, auto& wire) { wire(self.high, self.low); }
 };
 
-/// `stateid4`: names an open, or one owner's locks on a file (RFC 8881 §8.2).
+/// `stateid4`: names an open, a delegation, or one owner's locks on a file (RFC 8881 §8.2).
 struct Stateid {
   std::uint32_t seqid = 0;  ///< Grows as the state changes. From a client, 0 means the latest.
   StateidOther other;
