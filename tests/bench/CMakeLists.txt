@@ -25,7 +25,7 @@ function(try_benchmark script)
 endfunction()
 
 try_benchmark(compare server flat mount v4 library standin cost.empty nfs.*.v4.user nfs.create.v3.root
-              --rounds 1 --seconds 0.05)
+              small programs.clone programs.status programs.sqlite --files 30 --pause 0 --rounds 1 --seconds 0.05)
 try_benchmark(crowd.sh softrdma)
 try_benchmark(crowd_standin.sh)
 try_benchmark(listing.sh)

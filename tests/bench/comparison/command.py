@@ -16,6 +16,7 @@ from pathlib import Path
 from . import chart, costs, host_rows, lab_rows, nfs_rows, results, standin_rows
 from .results import BASELINE, OURS, Result
 from .services import Site, processor_seconds, run
+from .small import rows as small_rows
 
 HERE = Path(__file__).resolve().parent
 ISOLATE = ("unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc")
@@ -30,10 +31,13 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("build", type=Path, help="a build directory, with the tests")
     parser.add_argument("rows", nargs="*", help="names or their starts, in which * is any text; by default all")
-    parser.add_argument("--rounds", type=int, help="by default 5, and 3 in the lab")
+    parser.add_argument("--rounds", type=int, help="by default 5, and 3 in the lab and on small files")
     parser.add_argument("--seconds", type=float, help="for each run: by default 1, and 3 in the lab")
+    parser.add_argument("--files", type=int, default=3000, help="in the tree of small files: by default 3000")
+    parser.add_argument("--pause", type=float, default=65, help="seconds before small.warm: by default 65")
+    parser.add_argument("--options", default="vers=4.2", help="of our mount of small files: by default vers=4.2")
     parser.add_argument("--directory", type=Path, help="keep the files below this, and not in memory")
-    parser.add_argument("--baseline", type=Path, metavar="BUILD", help="run its library and daemon beside ours")
+    parser.add_argument("--baseline", type=Path, metavar="BUILD", help="run its programs beside ours")
     parser.add_argument("--save", type=Path, metavar="JSON", help="add the samples to this file")
     parser.add_argument("--chart", type=Path, metavar="SVG", help="draw all that --save holds")
     parser.add_argument("--isolated", type=Path, help=argparse.SUPPRESS)
@@ -44,8 +48,8 @@ def parse_arguments() -> argparse.Namespace:
     for build in (options.build, options.baseline):
         if build and not (build / "bin/compare_load").exists():
             parser.error(f"{build} has no bin/compare_load; build it with the tests")
-    if any(given is not None and given <= 0 for given in (options.rounds, options.seconds)):
-        parser.error("--rounds and --seconds must be positive")
+    if any(given is not None and given <= 0 for given in (options.rounds, options.seconds, options.files)):
+        parser.error("--rounds, --seconds and --files must be positive")
     if options.chart and not options.save:
         parser.error("--chart needs --save")
     return options
@@ -56,7 +60,8 @@ def timed_rows() -> list[host_rows.Row]:
 
 
 def host_names() -> list[str]:
-    return [*(row.result.name for row in timed_rows()), *(work.name for work in costs.WORKS), "idle"]
+    timed = [*(row.result for row in timed_rows()), *small_rows.rows()]
+    return [*(result.name for result in timed), *(work.name for work in costs.WORKS), "idle"]
 
 
 def all_names() -> list[str]:
@@ -130,6 +135,12 @@ def measure_host(options: argparse.Namespace) -> None:
             print(f"{row.result.name}: needs --directory on a disk", flush=True)
         else:
             measure_row(sites, row, options)
+    for result in small_rows.rows():
+        if is_chosen(result.name, options):
+            with reporting([result], options):
+                rounds = options.rounds or 3
+                calls = small_rows.measure(sites, result, options.files, rounds, options.pause, options.options)
+            print(calls, flush=True)
     for work in costs.WORKS:
         if is_chosen(work.name, options):
             print(costs.report(sites, work, options.seconds or 1), flush=True)

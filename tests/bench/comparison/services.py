@@ -212,16 +212,22 @@ class Site:
 
     def mount_ours(self, options: str) -> Mount:
         if options not in self._mounts:
-            port = self.daemon().port + SOFTRDMA_OFFSET
-            directory = WORK / f"ours-{len(self._mounts)}"
-            directory.mkdir()
-            pid = start(
-                directory.is_mount,
-                *(self.programs / "mount.rpcrdma", f"127.0.0.1:{self.export}", directory),
-                *("-o", f"proto=softrdma,port={port},foreground,{options}"),
-            )
-            self._mounts[options] = Mount(directory, pid)
+            self._mounts[options] = self.mount_anew(WORK / f"ours-{len(self._mounts)}", options)
         return self._mounts[options]
+
+    def mount_anew(self, directory: Path, options: str) -> Mount:
+        port = self.daemon().port + SOFTRDMA_OFFSET
+        directory.mkdir()
+        pid = start(
+            directory.is_mount,
+            *(self.programs / "mount.rpcrdma", f"127.0.0.1:{self.export}", directory),
+            *("-o", f"proto=softrdma,port={port},foreground,{options}"),
+        )
+        return Mount(directory, pid)
+
+    def mount_bindfs(self, directory: Path) -> Mount:
+        directory.mkdir()
+        return Mount(directory, start(directory.is_mount, "bindfs", "-f", self.export, directory))
 
     @cached_property
     def hollow_mount(self) -> Mount:
@@ -238,18 +244,20 @@ class Site:
 
     @cached_property
     def sshfs_mount(self) -> Mount:
-        return self._mount_sshfs(WORK / "sshfs")
+        return self.mount_sshfs(WORK / "sshfs")
 
     @cached_property
     def eager_sshfs_mount(self) -> Mount:
-        return self._with_our_read_ahead(self._mount_sshfs(WORK / "eager-sshfs"))
+        return self._with_our_read_ahead(self.mount_sshfs(WORK / "eager-sshfs"))
 
-    def _mount_sshfs(self, directory: Path) -> Mount:
+    def mount_sshfs(self, directory: Path) -> Mount:
         """It talks to sftp-server over plain TCP, with no ssh and so no encryption."""
         directory.mkdir()
         with socket.create_server(("127.0.0.1", 0)) as listener:
             listener.settimeout(TIMEOUT_SECONDS)
             options = f"directport={listener.getsockname()[1]}"
+            if "no_contain_symlinks" in run("sshfs", "--help"):  # A Python environment has absolute ones.
+                options += ",no_contain_symlinks"
             sshfs = spawn("sshfs", "-f", "-o", options, f"127.0.0.1:{self.export}", directory)
             with listener.accept()[0] as connection:
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
