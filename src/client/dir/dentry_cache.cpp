@@ -21,7 +21,7 @@ void DentryCache::remember(std::string_view name, Inode* inode, TimePoint now, T
     erase(known);
   }
   if (inode == nullptr && negative_.size() == kMaxNegative) {
-    negative_.front().first->forget(negative_.front().second);
+    negative_.front().first->remove(negative_.front().second);
   }
   const auto added = dentries_.emplace(name, Dentry{inode, now, expires, {}, generation}).first;
   if (inode == nullptr) {
@@ -34,6 +34,11 @@ void DentryCache::remember(std::string_view name, Inode* inode, TimePoint now, T
 }
 
 void DentryCache::forget(std::string_view name) {
+  remove(name);
+  is_whole = false;
+}
+
+void DentryCache::remove(std::string_view name) {
   if (const auto found = dentries_.find(name); found != dentries_.end()) {
     erase(found);
   }
@@ -44,6 +49,8 @@ void DentryCache::clear() {
     erase(dentries_.begin());
   }
   listing = {};
+  is_whole = false;
+  searched_by_root.reset();
 }
 
 void DentryCache::erase(Dentries::iterator name) {

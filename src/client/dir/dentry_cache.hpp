@@ -11,8 +11,10 @@
 #include <list>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "client/core/context.hpp"
@@ -42,6 +44,7 @@ class DentryCache {
     TimePoint expires;
     TimePoint kernel_expires;   ///< When the kernel's copy expires.
     Generation generation = 0;  ///< The inode's, at `confirmed`.
+    bool is_ahead = false;      ///< StatAhead has fetched it, and nobody has used it yet.
     NegativeDentries::iterator negative_position;
   };
   using Dentries = std::map<std::string, Dentry, std::less<>>;
@@ -59,6 +62,19 @@ class DentryCache {
     LogicalTime asked = 0;  ///< Any later change of ours to the directory outdates it.
   };
 
+  /// What StatAhead knows of the program that is looking files up.
+  struct Walk {
+    TimePoint last_active;
+    std::uint64_t lookups = 0;  ///< Since the last page.
+    std::uint64_t cookie = 0;   ///< Where the next page begins.
+    std::uint64_t cookie_verifier = 0;
+    bool is_fetching = false;
+    bool is_refused = false;
+  };
+
+  /// The directory's mode, owner and group.
+  using Permissions = std::tuple<mode_t, uid_t, gid_t>;
+
   DentryCache(Inode& directory, NegativeDentries& negative) noexcept
       : directory_(directory), negative_(negative) {}
   DentryCache(const DentryCache&) = delete;
@@ -73,11 +89,24 @@ class DentryCache {
 
   /// A null `inode` makes a negative dentry.
   void remember(std::string_view name, Inode* inode, TimePoint now, TimePoint expires);
+
+  /// The first is for a name that may still exist, and the second for one that we have removed.
   void forget(std::string_view name);
+  void remove(std::string_view name);
   void clear();
 
   /// Dropped as soon as any positive dentry is added or removed.
   WholeListing listing;
+
+  /// Each name that the directory had when it was last seen has a dentry, though perhaps an expired
+  /// one.
+  bool is_whole = false;
+
+  /// Those under which the server last let root search the directory.
+  std::optional<Permissions> searched_by_root;
+
+  Walk walk;
+  bool was_opened_in_vain = false;  ///< The last opener read nothing, as one who only syncs it.
 
  private:
   void erase(Dentries::iterator name);

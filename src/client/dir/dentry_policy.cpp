@@ -3,6 +3,14 @@
 #include <algorithm>
 
 namespace rpcrdma::client {
+namespace {
+
+DentryCache::Permissions permissions_of(const Inode& directory) {
+  const Attributes& attributes = directory.cache.get();
+  return {attributes.mode, attributes.uid, attributes.gid};
+}
+
+}  // namespace
 
 Duration DentryPolicy::trust_left(const Inode& directory, const DentryCache::Dentry& name) const {
   const TimePoint now = context_.scheduler.now();
@@ -36,6 +44,32 @@ DentryCache::Dentry* DentryPolicy::find_for_kernel(Inode& directory, std::string
 bool DentryPolicy::has_positive_dentry(Inode& directory, std::string_view name) const {
   const DentryCache::Dentry* const known = find_for_kernel(directory, name);
   return known != nullptr && known->inode != nullptr;
+}
+
+bool DentryPolicy::expects_missing(Inode& directory, std::string_view name) const {
+  const DentryCache& names = directory.dentries();
+  const DentryCache::Dentry absent{.expires = TimePoint::max()};
+  return names.is_whole && context_.settings.lookups == LookupCache::all &&
+         !names.all().contains(name) && trust_left(directory, absent) > Duration::zero();
+}
+
+void DentryPolicy::note_search(const Caller& caller, Inode& directory) {
+  if (caller.credentials.uid == 0) {
+    directory.dentries().searched_by_root = permissions_of(directory);
+  }
+}
+
+bool DentryPolicy::root_may_search(Inode& directory) {
+  return directory.dentries().searched_by_root == permissions_of(directory);
+}
+
+void DentryPolicy::remember_made(const Caller& caller, Inode& directory, std::string_view name,
+                                 Inode& made) const {
+  note_search(caller, directory);
+  remember(directory, name, &made);
+  if (made.is_directory()) {
+    made.dentries().is_whole = true;
+  }
 }
 
 void DentryPolicy::remember(Inode& directory, std::string_view name, Inode* inode) const {

@@ -33,6 +33,18 @@ class DentryPolicy {
   DentryCache::Dentry* find_for_kernel(Inode& directory, std::string_view name) const;
   bool has_positive_dentry(Inode& directory, std::string_view name) const;
 
+  /// Whether the directory is known whole, and lacked the name a moment ago. That is only a guess,
+  /// since a name that nobody has looked for must be seen as soon as another client makes it.
+  bool expects_missing(Inode& directory, std::string_view name) const;
+
+  /// Call it when the server has let the caller use a name in the directory.
+  static void note_search(const Caller& caller, Inode& directory);
+  static bool root_may_search(Inode& directory);
+
+  /// remember() for a file that the caller has just made.
+  void remember_made(const Caller& caller, Inode& directory, std::string_view name,
+                     Inode& made) const;
+
   /// Caches a dentry, as far as `lookupcache` allows. A null inode makes a negative dentry.
   void remember(Inode& directory, std::string_view name, Inode* inode) const;
 

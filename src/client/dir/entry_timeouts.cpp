@@ -37,7 +37,8 @@ Duration EntryTimeouts::grant(Inode& directory, std::string_view name, const Ino
   if (named != nullptr) {
     note_kernel_dentry(*known->inode, directory, name, known->generation);
   }
-  if (!context_.settings.squashes_all && !is_open_to_all(directory)) {
+  if (!context_.settings.squashes_all && !is_open_to_all(directory) &&
+      !(context_.settings.kernel_checks_access && DentryPolicy::root_may_search(directory))) {
     return Duration::zero();
   }
   const Duration lifetime =

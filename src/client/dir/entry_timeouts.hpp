@@ -11,9 +11,10 @@ namespace rpcrdma::client {
 /// Decides how long the kernel may cache a dentry: FUSE's `entry_timeout`.
 ///
 /// The kernel's dcache serves all users, and without `default_permissions` it checks nobody's right
-/// to search. So a dentry gets a timeout only in a directory that everyone may search. That holds
-/// with `default_permissions` too: the kernel lets root search anywhere, so a root that the server
-/// squashes could follow names that other users had looked up.
+/// to search. So a dentry gets a timeout only in a directory that everyone may search. With
+/// `default_permissions` the kernel still lets root search anywhere, so a root that the server
+/// squashes could follow names that other users had looked up. There it is enough that the server
+/// lets root search too.
 class EntryTimeouts {
  public:
   EntryTimeouts(Context& context, AclReader& acls, DentryPolicy& dentry_policy)

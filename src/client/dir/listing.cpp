@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "client/dir/dentry_policy.hpp"
+
 namespace rpcrdma::client {
 namespace {
 
@@ -27,12 +29,16 @@ bool is_valid_page(const DirectoryPage& page, std::uint64_t start) {
 /// About as many entries as one call fetches with their attributes.
 constexpr std::size_t kEntriesWorthACall = 256;
 
+/// More than the kernel takes in a request of the usual size.
+constexpr std::size_t kEntriesPerRead = 256;
+
 }  // namespace
 
-Listing::Listing(Context& context, DirectoryOps& directory_ops, InodePtr directory,
-                 Credentials opener, std::uint64_t cookie_verifier)
+Listing::Listing(Context& context, DirectoryOps& directory_ops, std::size_t& all_gathered,
+                 InodePtr directory, Credentials opener, std::uint64_t cookie_verifier)
     : context_(context),
       directory_ops_(directory_ops),
+      all_gathered_(all_gathered),
       directory_(std::move(directory)),
       opener_(std::move(opener)),
       inherited_verifier_(cookie_verifier) {}
@@ -41,18 +47,29 @@ bool Listing::is_current() const {
   return generation_ == directory_->cache.generation() && !directory_->cache.changed_since(asked_);
 }
 
-std::optional<std::span<const DirectoryEntry>> Listing::in_page(std::uint64_t cookie) const {
+bool Listing::is_trusted() const {
+  const Duration lifetime = std::min(kMaxDentryLifetime, context_.settings.directories.min);
+  return is_current() && context_.scheduler.now() < received_ + lifetime;
+}
+
+/// It searches backwards, so that a cookie that is repeated cannot make a loop. A cached listing
+/// may be huge, so it first tries the entries that the last read can have given.
+std::optional<std::span<const DirectoryEntry>> Listing::in_page(std::uint64_t cookie) {
   if (!page_) {
     return std::nullopt;
   }
-  // From the back, so that a cookie that is repeated cannot make a loop.
-  const std::vector<DirectoryEntry>& entries = page_->entries;
-  const auto before =
-      std::ranges::find(entries.rbegin(), entries.rend(), cookie, &DirectoryEntry::cookie);
-  if (before == entries.rend() || (before == entries.rbegin() && !page_->last)) {
-    return std::nullopt;
+  const std::span<const DirectoryEntry> entries = page_->entries;
+  const std::size_t near = std::min(entries.size() - position_, kEntriesPerRead);
+  for (const auto part : {entries.subspan(position_, near), entries}) {
+    const auto before =
+        std::ranges::find(part.rbegin(), part.rend(), cookie, &DirectoryEntry::cookie);
+    if (before != part.rend()) {
+      position_ = static_cast<std::size_t>(&*before - entries.data()) + 1;
+      const bool has_more = position_ < entries.size() || page_->last;
+      return has_more ? std::optional(entries.subspan(position_)) : std::nullopt;
+    }
   }
-  return std::span(before.base(), entries.end());
+  return std::nullopt;
 }
 
 bool Listing::continues_from(std::uint64_t cookie) const {
@@ -78,16 +95,18 @@ std::shared_ptr<const DirectoryPage> Listing::from_cache() const {
 
 /// Adds the present page, which follows `cookie`.
 void Listing::gather(std::uint64_t cookie) {
-  if (cookie == 0 && directory_->cache.next_change_is_visible()) {
-    gathered_.emplace();
-  } else if (cookie == 0 || (gathered_ && gathered_->entries.back().cookie != cookie)) {
-    gathered_.reset();
+  if (cookie == 0 || (gathered_ && gathered_->entries.back().cookie != cookie)) {
+    take_gathered();
   }
-  if (!gathered_ || gathered_->entries.size() + page_->entries.size() > kMaxCachedEntries ||
+  if (cookie == 0 && directory_->cache.next_change_is_visible()) {
+    gathered_.emplace().entries.reserve(page_->entries.size());
+  }
+  if (!gathered_ || all_gathered_ + page_->entries.size() > context_.settings.max_inodes ||
       (gathered_->entries.empty() && page_->entries.empty())) {
-    gathered_.reset();
+    take_gathered();
     return;
   }
+  all_gathered_ += page_->entries.size();
   for (const DirectoryEntry& entry : page_->entries) {
     gathered_->entries.push_back({entry.name, entry.file_id, entry.cookie, {}, entry.attributes});
   }
@@ -95,10 +114,15 @@ void Listing::gather(std::uint64_t cookie) {
   gathered_->last = page_->last;
 }
 
+std::optional<DirectoryPage> Listing::take_gathered() {
+  all_gathered_ -= gathered_ ? gathered_->entries.size() : 0;
+  return std::exchange(gathered_, std::nullopt);
+}
+
 /// By now the reader has made an inode for each entry, so the limit on inodes also bounds this
 /// cache.
 void Listing::cache_what_was_gathered() {
-  std::optional<DirectoryPage> whole = std::exchange(gathered_, std::nullopt);
+  std::optional<DirectoryPage> whole = take_gathered();
   DentryCache& names = directory_->dentries();
   const TimePoint now = context_.scheduler.now();
   const auto has_an_inode = [&](const DirectoryEntry& entry) {
@@ -109,16 +133,20 @@ void Listing::cache_what_was_gathered() {
     whole->entries.shrink_to_fit();
     names.listing = {std::make_shared<const DirectoryPage>(std::move(*whole)),
                      now + context_.settings.directories.max, asked_};
+    names.is_whole = true;
   }
 }
 
 AsyncResult<std::span<const DirectoryEntry>> Listing::read(Interruption* interruption,
                                                            std::uint64_t cookie) {
-  // Only the first read may use the cache, because it directly follows the open's revalidation of
-  // the directory.
-  if (!page_ && cookie == 0) {
-    page_ = from_cache();
-    if (page_) {
+  // Only the first read may start without a call, because it directly follows the open's
+  // revalidation of the directory.
+  if (!std::exchange(was_read_, true)) {
+    if (!page_ || !is_trusted()) {
+      take_gathered();
+      page_ = cookie == 0 ? from_cache() : nullptr;
+    }
+    if (page_ && cookie == 0) {
       co_return std::span(page_->entries);
     }
   }
@@ -128,7 +156,14 @@ AsyncResult<std::span<const DirectoryEntry>> Listing::read(Interruption* interru
     }
     co_return *rest;
   }
+  const FileResult<void> fetched = co_await fetch(interruption, cookie);
+  if (!fetched) {
+    co_return fetched.error();
+  }
+  co_return std::span(page_->entries);
+}
 
+AsyncResult<void> Listing::fetch(Interruption* interruption, std::uint64_t cookie) {
   const CycleDetector cycle = continues_from(cookie) ? cycle_ : CycleDetector();
   if (cycle.pages > 0 && cookie == cycle.checkpoint) {
     co_return FileError{ELOOP};
@@ -148,8 +183,9 @@ AsyncResult<std::span<const DirectoryEntry>> Listing::read(Interruption* interru
   const bool is_current_reply =
       directory_->cache.observe(page->directory, asked) || !page->directory;
   if (!is_current()) {
-    gathered_.reset();
+    take_gathered();
   }
+  position_ = 0;
   page_ = std::make_shared<const DirectoryPage>(std::move(*page));
   cycle_ = {cycle.pages + 1, std::has_single_bit(cycle.pages + 1) ? cookie : cycle.checkpoint};
   asked_ = asked;
@@ -159,7 +195,7 @@ AsyncResult<std::span<const DirectoryEntry>> Listing::read(Interruption* interru
   if (page_->entries.empty()) {
     cache_what_was_gathered();
   }
-  co_return std::span(page_->entries);
+  co_return {};
 }
 
 }  // namespace rpcrdma::client

@@ -19,27 +19,60 @@ AsyncResult<InodePtr> NameResolver::lookup(const Caller& caller, Inode& director
   }
   // One GETATTR of the directory revalidates all of its negative dentries, and a search path has
   // many.
-  const DentryCache::Dentry* known = directory.dentries().find(name, context_.scheduler.now());
+  DentryCache::Dentry* known = directory.dentries().find(name, context_.scheduler.now());
   if (ready && known != nullptr && known->inode == nullptr &&
       dentry_policy_.trust_left(directory, *known) == Duration::zero() &&
       context_.settings.directories.min > Duration::zero()) {
     ready = co_await attributes_.fetch(caller, directory);
   }
-  if (ready && answer() != nullptr &&
-      !(entry_timeouts_.is_open_to_all(directory) && directory.cache.fresh())) {
-    ready = co_await access_.check(caller, directory, kMayExecute);
+  if (ready && answer() != nullptr) {
+    ready = co_await check_search(caller, directory);
   }
   if (!ready) {
     co_return ready.error();
   }
   known = answer();
   if (known == nullptr) {
-    co_return co_await ask_server(caller, directory, name);
+    co_return co_await fetch(caller, directory, name);
   }
   if (known->inode == nullptr) {
     co_return FileError{ENOENT};
   }
+  stat_ahead_.note_use(directory, *known);
   co_return known->inode->shared_from_this();
+}
+
+AsyncResult<void> NameResolver::check_search(const Caller& caller, Inode& directory) {
+  if (entry_timeouts_.is_open_to_all(directory) && directory.cache.fresh()) {
+    co_return {};
+  }
+  co_return co_await access_.check(caller, directory, kMayExecute);
+}
+
+/// Gets the server's answer, from a LOOKUP or from a page of the listing.
+AsyncResult<InodePtr> NameResolver::fetch(const Caller& caller, Inode& directory,
+                                          std::string_view name) {
+  const DentryCache::Dentry* const known =
+      directory.dentries().find(name, context_.scheduler.now());
+  // If only the name is in doubt, this LOOKUP confirms the directory's other names too.
+  const bool lacks_attributes =
+      known == nullptr || (known->inode != nullptr && !known->inode->cache.fresh());
+  if (lacks_attributes && stat_ahead_.is_due(directory) &&
+      !dentry_policy_.expects_missing(directory, name)) {
+    auto listed = co_await stat_ahead_.fetch(caller, directory, name);
+    if (!listed) {
+      co_return listed;
+    }
+    if (*listed) {
+      const FileResult<void> allowed = co_await check_search(caller, directory);
+      co_return allowed ? listed : allowed.error();
+    }
+  }
+  auto found = co_await ask_server(caller, directory, name);
+  if (found && lacks_attributes) {
+    stat_ahead_.note_lookup(directory);
+  }
+  co_return found;
 }
 
 AsyncResult<InodePtr> NameResolver::ask_server(const Caller& caller, Inode& directory,
@@ -61,6 +94,7 @@ AsyncResult<InodePtr> NameResolver::ask_server(const Caller& caller, Inode& dire
   if (is_current_reply && (!inode || inode->is_directory() ||
                            inode->cache.get().change_attr == found->attributes.change_attr)) {
     dentry_policy_.remember_found(directory, name, inode.get(), asked, directory_changed);
+    DentryPolicy::note_search(caller, directory);
   } else {
     directory.dentries().forget(name);
   }

@@ -6,6 +6,7 @@
 #include "client/dir/dentry_policy.hpp"
 #include "client/dir/entry_timeouts.hpp"
 #include "client/dir/name_change_waiters.hpp"
+#include "client/dir/stat_ahead.hpp"
 #include "client/fs/stale_handles.hpp"
 #include "client/inode/access_checker.hpp"
 #include "client/inode/attribute_revalidator.hpp"
@@ -20,7 +21,7 @@ class NameResolver {
   NameResolver(Context& context, DirectoryOps& directory_ops, InodeTable& inodes,
                StaleHandles& stale_handles, AttributeRevalidator& attributes, AccessChecker& access,
                DentryPolicy& dentry_policy, EntryTimeouts& entry_timeouts,
-               NameChangeWaiters& name_changes)
+               NameChangeWaiters& name_changes, StatAhead& stat_ahead)
       : context_(context),
         directory_ops_(directory_ops),
         inodes_(inodes),
@@ -29,7 +30,8 @@ class NameResolver {
         access_(access),
         dentry_policy_(dentry_policy),
         entry_timeouts_(entry_timeouts),
-        name_changes_(name_changes) {}
+        name_changes_(name_changes),
+        stat_ahead_(stat_ahead) {}
 
   /// Checks the caller's right to search. `source` applies only to a positive dentry.
   AsyncResult<InodePtr> lookup(const Caller& caller, Inode& directory, std::string_view name,
@@ -47,6 +49,9 @@ class NameResolver {
   AsyncResult<void> check_kernel_dentries(const Caller& caller, Inode& inode);
 
  private:
+  AsyncResult<InodePtr> fetch(const Caller& caller, Inode& directory, std::string_view name);
+  AsyncResult<void> check_search(const Caller& caller, Inode& directory);
+
   Context& context_;
   DirectoryOps& directory_ops_;
   InodeTable& inodes_;
@@ -56,6 +61,7 @@ class NameResolver {
   DentryPolicy& dentry_policy_;
   EntryTimeouts& entry_timeouts_;
   NameChangeWaiters& name_changes_;
+  StatAhead& stat_ahead_;
 };
 
 }  // namespace rpcrdma::client

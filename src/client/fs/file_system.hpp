@@ -75,8 +75,9 @@ struct FileSystem {
   NameChangeWaiters name_changes;
   DentryPolicy dentry_policy;
   EntryTimeouts entry_timeouts;
-  NameResolver lookups;
   DirectoryReader directory_reader;
+  StatAhead stat_ahead;
+  NameResolver lookups;
 
   // Changes to attributes and names.
   AttributeWriter attribute_writer;

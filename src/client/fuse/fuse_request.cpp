@@ -4,7 +4,6 @@
 #include <array>
 
 #include <sys/stat.h>
-#include "client/fuse/kernel/process_state.hpp"
 #include "client/fuse/ops/permissions.hpp"
 #include "support/invariant.hpp"
 
@@ -16,6 +15,15 @@ constexpr Duration kOwnAttributeTimeout = std::chrono::milliseconds(10);
 /// Call it just before the reply. The entry timeout is left at zero.
 EntryReply describe_inode(MountState& mount, const Inode& inode) {
   return {inode.nodeid, to_fuse_attr(mount.files, inode), mount.cache.report_attributes(inode)};
+}
+
+bool sets_group(const KernelRequest& request) {
+  if (request.header.opcode != FUSE_SETATTR) {
+    return false;
+  }
+  const auto in = request.arguments<fuse_setattr_in>();
+  return ((in.valid & FATTR_GID) != 0 && in.gid != request.header.gid) ||
+         ((in.valid & FATTR_MODE) != 0 && (in.mode & S_ISGID) != 0);
 }
 
 }  // namespace
@@ -47,6 +55,7 @@ FuseRequest::FuseRequest(Incoming& incoming, FuseInodePtr about)
       fuse_inode(std::move(about)),
       inode(fuse_inode->inode),
       header_(incoming.request.header),
+      sets_group_(sets_group(incoming.request)),
       responder_(std::move(incoming.responder)),
       receipt_(incoming.is_inherited ? files().context.journal().inherit_receipt(id()) : nullptr),
       entry_(mount.watchdog.add(header_.unique, thread())) {}
@@ -56,6 +65,7 @@ FuseRequest::FuseRequest(FuseRequest&& other) noexcept
       fuse_inode(std::move(other.fuse_inode)),
       inode(std::move(other.inode)),
       header_(other.header_),
+      sets_group_(other.sets_group_),
       responder_(std::exchange(other.responder_, std::nullopt)),
       receipt_(std::move(other.receipt_)),
       entry_(other.entry_) {}
@@ -114,7 +124,14 @@ client::Caller FuseRequest::caller(const Inode& other) const {
 }
 
 client::Caller FuseRequest::caller_on(std::initializer_list<const Inode*> inodes) const {
-  std::optional<std::vector<std::uint32_t>> groups = read_groups(thread(), header_.uid);
+  const bool must_be_exact = sets_group_ || !files().context.settings.kernel_checks_access ||
+                             std::ranges::any_of(inodes, [&](const Inode* one) {
+                               return groups_may_matter(*one, header_.uid);
+                             });
+  const GroupCache::Requester who{thread(), header_.uid, header_.gid};
+  const TimePoint now = mount.scheduler.now();
+  GroupCache::Groups groups =
+      must_be_exact ? mount.groups.read(who, now) : mount.groups.recent(who, now);
   if (!groups) {
     groups.emplace();
     for (const Inode* judged : inodes) {

@@ -119,6 +119,7 @@ class FuseRequest {
   client::Caller caller_on(std::initializer_list<const Inode*> inodes) const;
 
   fuse_in_header header_;
+  bool sets_group_;  ///< Or the set-group-ID bit. Either depends on the caller's groups.
   std::optional<Responder> responder_;
   std::shared_ptr<client::Receipt> receipt_;
   Watchdog::Entry entry_;

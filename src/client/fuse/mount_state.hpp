@@ -15,6 +15,7 @@
 #include "client/fuse/copy_threads.hpp"
 #include "client/fuse/device/fuse_device.hpp"
 #include "client/fuse/inbox.hpp"
+#include "client/fuse/kernel/group_cache.hpp"
 #include "client/fuse/ops/open_retries.hpp"
 #include "client/fuse/watchdog.hpp"
 #include "client/fuse/write_throttle.hpp"
@@ -105,6 +106,7 @@ struct MountState {
   std::optional<unsigned> minor_version;
   Inbox inbox{files.context.journal()};
 
+  GroupCache groups;
   FuseInodeTable fuse_inodes;
   MountPointDentries mount_point_dentries{files.context.journal()};
   std::unordered_map<std::uint64_t, FuseFile> handles;

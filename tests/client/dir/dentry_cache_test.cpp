@@ -1,51 +1,9 @@
 // Which names and listings are remembered, for how long, and at what cost in calls.
 
-#include <numeric>
-
-#include "../fakes/fake_mount.hpp"
+#include "caching_mount.hpp"
 
 namespace rpcrdma::client {
 namespace {
-
-struct CachingMount : Mount {
-  explicit CachingMount(const CacheSettings& settings = {}) : Mount(settings) {}
-
-  /// As another client would, a tick after the last change.
-  void add_elsewhere(std::string_view name) {
-    clock.run_for(5ms);
-    server.add(server.top(), name, {S_IFREG | 0644});
-  }
-
-  /// Keeps the inode, as the kernel would.
-  int look_up(std::string_view name) {
-    const auto found = run(files.lookups.lookup(me, top, name));
-    if (found) {
-      held.push_back(*found);
-    }
-    return error_of(found);
-  }
-
-  std::string list(Inode* directory = nullptr) {
-    const auto listing =
-        *run(files.directory_reader.open(me, directory != nullptr ? *directory : top));
-    std::string seen;
-    for (auto entries = *run(listing->read(nullptr, 0)); !entries.empty();
-         entries = *run(listing->read(nullptr, entries.back().cookie))) {
-      for (const DirectoryEntry& entry : entries) {
-        seen += entry.name;
-        held.push_back(files.directory_reader.inode_of(*listing, entry));
-      }
-    }
-    return seen;
-  }
-
-  int calls_since_last_asked() {
-    return std::accumulate(server.calls.begin(), server.calls.end(), 0,
-                           [](int sum, auto& kind) { return sum + std::exchange(kind.second, 0); });
-  }
-
-  std::vector<InodePtr> held;
-};
 
 TEST(DentryCache, OneCallRenewsEveryNameOfAnUnchangedDirectory) {
   CachingMount mount;
@@ -160,6 +118,98 @@ TEST(DentryCache, NegativeDentriesAreBounded) {
   EXPECT_EQ(mount.top.dentries().all().size(), DentryCache::kMaxNegative);
   EXPECT_EQ(mount.top.dentries().find("9", now), nullptr);
   EXPECT_NE(mount.top.dentries().find("10", now), nullptr);
+}
+
+TEST(DentryCache, ADirectoryIsKnownWholeUntilOneOfItsNamesIsInDoubt) {
+  CachingMount mount;
+  const DentryPolicy& policy = mount.files.dentry_policy;
+  mount.add_elsewhere("a");
+  mount.add_elsewhere("b");
+  EXPECT_FALSE(policy.expects_missing(mount.top, "new"));
+  mount.list();
+  EXPECT_FALSE(policy.expects_missing(mount.top, "a"));
+  const InodePtr made = *mount.run(mount.files.creator.make(mount.me, mount.top, "d", {S_IFDIR}));
+  EXPECT_TRUE(mount.run(mount.files.remover.rename(mount.me, mount.top, "a", *made, "moved")));
+  EXPECT_TRUE(policy.expects_missing(mount.top, "a"));
+  EXPECT_TRUE(policy.expects_missing(*made, "new"));
+  EXPECT_FALSE(policy.expects_missing(*made, "moved"));
+
+  mount.held.pop_back();
+  EXPECT_FALSE(policy.expects_missing(mount.top, "b"));
+  mount.clock.run_for(1s);
+  EXPECT_FALSE(policy.expects_missing(*made, "new"));
+}
+
+TEST(DentryCache, TheKernelKeepsNamesInAClosedDirectoryOnlyIfTheServerLetsRootSearchIt) {
+  CachingMount mount({.list_with_attributes = false, .kernel_checks_access = true});
+  mount.server.top().attributes.mode = S_IFDIR | 0700;
+  const auto timeout_after_lookup = [&](uid_t user, const char* name) {
+    const Caller caller{.credentials = {.uid = user}};
+    const InodePtr file = *mount.run(mount.files.lookups.lookup(caller, mount.top, name));
+    return mount.files.entry_timeouts.grant(mount.top, name, file.get());
+  };
+  for (const char* name : {"a", "b", "c"}) {
+    mount.add_elsewhere(name);
+  }
+  EXPECT_EQ(timeout_after_lookup(1000, "a"), 0s);
+  EXPECT_GT(timeout_after_lookup(0, "b"), 0s);
+  EXPECT_TRUE(mount.run(
+      mount.files.attribute_writer.set_attributes(mount.me, mount.top, {.permissions = 0500})));
+  EXPECT_EQ(timeout_after_lookup(1000, "c"), 0s);
+}
+
+TEST(ListingCacheBudget, IsTheLimitOnInodes) {
+  for (const auto& [limit, pages] : {std::pair(5000U, 0), {4999U, 5}}) {
+    CachingMount mount({.max_inodes = limit});
+    mount.server.page_entries = 1000;
+    for (int name = 0; name < 5000; ++name) {
+      mount.server.add(mount.server.top(), std::to_string(name), {S_IFREG});
+    }
+    const std::string first = mount.list();
+    mount.calls_since_last_asked();
+    EXPECT_TRUE(mount.list() == first);
+    EXPECT_EQ(mount.server.calls["list"], pages);
+  }
+}
+
+struct OpenDirectory : testing::Test, CachingMount {
+  OpenDirectory() {
+    add_elsewhere("a");
+    add_elsewhere("b");
+    look_up("missing");
+    calls_since_last_asked();
+  }
+  std::unique_ptr<Listing> open() { return *run(files.directory_reader.open(me, top)); }
+};
+
+TEST_F(OpenDirectory, CostsNoCallBesidesTheListing) {
+  EXPECT_EQ(list(), "ab");
+  EXPECT_EQ(calls_since_last_asked(), 1);
+}
+
+TEST_F(OpenDirectory, AFirstReadShowsWhatHasHappenedSinceTheOpen) {
+  const auto first = open();
+  const OpenFilePtr ours = create("c");
+  EXPECT_EQ(run(first->read(nullptr, 0))->size(), 3U);
+  const auto second = open();
+  server.drop_name(server.top(), "a");
+  clock.run_for(1s);
+  EXPECT_EQ(run(second->read(nullptr, 0))->size(), 2U);
+}
+
+TEST_F(OpenDirectory, APageThatWasOnlyGlancedAtServesTheNextOpener) {
+  const auto glance = open();
+  ASSERT_TRUE(run(glance->read(nullptr, 0)));
+  files.directory_reader.close(*glance);
+  EXPECT_EQ(list(), "ab");
+  EXPECT_EQ(server.calls["list"], 1);
+}
+
+TEST_F(OpenDirectory, OneThatIsNeverReadIsListedOnlyOnce) {
+  for (int round = 0; round < 3; ++round) {
+    files.directory_reader.close(*open());
+  }
+  EXPECT_EQ(server.calls["list"], 1);
 }
 
 struct ListingCache : testing::Test, CachingMount {

@@ -143,12 +143,11 @@ AsyncResult<DirectoryPage> FakeServer::list(const Caller& caller, const FileHand
                                             std::uint64_t cookie, std::uint64_t /*verifier*/,
                                             ListDetail detail) {
   return call<DirectoryPage>("list", caller, directory, [this, cookie, detail](File& in) {
-    constexpr std::size_t kPageSize = 3;
-    DirectoryPage page{.last = cookie + kPageSize >= in.names.size(),
+    DirectoryPage page{.last = cookie + page_entries >= in.names.size(),
                        .directory = attributes_of(in)};
     std::uint64_t position = 0;
     for (const auto& [name, handle] : in.names) {
-      if (++position > cookie && page.entries.size() < kPageSize) {
+      if (++position > cookie && page.entries.size() < page_entries) {
         const Attributes file = attributes_of(files.at(handle));
         page.entries.push_back(detail == ListDetail::names
                                    ? DirectoryEntry{name, file.file_id, position}

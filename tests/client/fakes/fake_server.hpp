@@ -59,6 +59,7 @@ class FakeServer final : public Protocol,
   std::map<std::string, int> errors;  ///< The calls that fail, and how.
   std::string stalled;                ///< The call that does not get through, or "all".
   std::optional<Duration> timeout;
+  std::size_t page_entries = 3;
   bool short_transfers = false;
   bool omits_attributes = false;
   bool reads_omit_attributes = false;  ///< As on version 4.

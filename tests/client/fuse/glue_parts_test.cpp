@@ -8,8 +8,8 @@
 #include "../fakes/fake_mount.hpp"
 #include "client/fuse/cache/partial_pages.hpp"
 #include "client/fuse/cache/readahead.hpp"
+#include "client/fuse/kernel/caller_memory.hpp"
 #include "client/fuse/kernel/system_call.hpp"
-#include "client/fuse/kernel/writer_memory.hpp"
 #include "client/fuse/write_throttle.hpp"
 #include "support/unique_fd.hpp"
 

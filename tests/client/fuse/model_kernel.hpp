@@ -71,6 +71,10 @@ class ModelKernel final : public Kernel {
   bool is_own_thread(pid_t thread) const override { return thread == kOwnThread; }
   std::string_view alias_directory() const override { return ".alias"; }
   SystemCall system_call_of(pid_t thread) override;
+  Async<NameUse> use_of_name(pid_t thread, std::string_view /*name*/) override {
+    const bool creates = system_call_of(thread) == SystemCall::needs_server;
+    co_return creates ? NameUse::created : NameUse::unknown;
+  }
 
   // The script.
   bool read_only = false;

@@ -48,7 +48,7 @@ TEST_P(LyingServerTest, ResultsThatStopAfterTheirStatusAreAnError) {
   expect_failure(v3::Getattr::kNumber, Opcode::getattr,
                  protocol.metadata_ops().get_attributes(me, top.handle));
   expect_failure(v3::Fsstat::kNumber, Opcode::getattr, files->queries.space(me, top));
-  expect_failure(v3::Lookup::kNumber, Opcode::getfh, files->lookups.lookup(me, top, "g"));
+  expect_failure(v3::Lookup::kNumber, Opcode::getfh, files->lookups.ask_server(me, top, "g"));
   expect_failure(v3::Access::kNumber, Opcode::open,
                  files->opener.open(me, *file->inode, client::kMayRead));
   expect_failure(v3::Readlink::kNumber, Opcode::readlink, files->queries.read_link(me, *link));
@@ -66,8 +66,8 @@ TEST_P(LyingServerTest, ResultsThatStopAfterTheirStatusAreAnError) {
   // Here the next operation's results would pass for the rights, so the whole reply must stop.
   constexpr std::uint32_t kWordsBeforeRights = 24;
   server->lies = {{Kind::cut, Lie::kWholeReply, 0, 1, kWordsBeforeRights}};
-  EXPECT_EQ(error_of(run(files->directory_reader.open(me, top))), EIO);
-  server->lies = {{Kind::cut, topic(v3::Readdirplus::kNumber, Opcode::readdir)}};
+  EXPECT_EQ(error_of(run(files->access.ask_server(me, top, client::kMayRead))), EIO);
+  server->lies = {{Kind::cut, topic(v3::Readdirplus::kNumber, Opcode::readdir), 0, Lie::kForEver}};
   EXPECT_EQ(list(), EIO);
 }
 

@@ -142,6 +142,41 @@ test_a_long_listing_costs_no_call_for_each_file() {
   diff <(ls -l "$export_dir/many") <(ls -l "$mount_dir/many")
 }
 
+# Also on version 3.
+test_a_walk_over_known_names_costs_no_call_for_each_file() {
+  mkdir "$export_dir/many"
+  touch "$export_dir"/many/{1..1000}
+  start_server
+  mount_export proto=softrdma,actimeo=600,nocto
+  expect_json "$(calls_for stat "$mount_dir"/many/{1..1000})" '.all < 100'
+}
+
+# Also on version 3.
+test_a_new_name_in_a_directory_that_is_known_whole_costs_no_lookup() {
+  start_server
+  mount_export proto=softrdma,actimeo=600,nocto
+  mkdir -m 700 "$mount_dir/made"
+  expect_json "$(calls_for touch "$mount_dir"/made/{1..100})" '(.LOOKUP // 0) < 10'
+}
+
+# Also on version 3.
+test_a_directory_that_is_known_whole_hides_no_name_of_another_client() {
+  local step
+  start_server
+  mount_export proto=softrdma,actimeo=600
+  # shellcheck disable=SC2016  # They are evaluated later.
+  for step in '[[ -e file ]]' '[[ $(<file) == theirs ]]' ': >inner/new' 'mkdir inner/new' 'mkdir -p inner' \
+    'echo ours >>file && [[ $(<file) == theirs?ours ]]' 'echo ours >link && [[ $(<file) == ours ]]' \
+    '! mkdir inner 2>/dev/null' '! (set -o noclobber && : >file) 2>/dev/null'; do
+    mkdir "$mount_dir/made"
+    mkdir "$export_dir/made/inner"
+    echo theirs >"$export_dir/made/file"
+    ln -s file "$export_dir/made/link"
+    (cd "$mount_dir/made" && eval "$step") || fail "this failed: $step"
+    rm -r "$mount_dir/made"
+  done
+}
+
 test_forgotten_files_keep_their_inode_numbers_and_those_in_use_stay() {
   local held directory
   for directory in "$export_dir"/{1..8}; do

@@ -43,6 +43,24 @@ test_cached_pages_stay_closed_to_a_user_whom_an_acl_bars() {
   as_user 1001:2000 truncate -s 1 "$mount_dir/file"
 }
 
+test_a_thread_that_changes_its_groups_is_judged_by_the_new_ones() {
+  install -g 2000 -m 640 <(echo secret) "$export_dir/file"
+  serve_and_mount
+  python3 - "$mount_dir/file" <<'END'
+import os, sys
+for groups in [], [2000], [], [2000]:
+    os.seteuid(0)
+    os.setgroups(groups)
+    os.seteuid(1000)
+    os.statvfs(sys.argv[1])
+    try:
+        os.close(os.open(sys.argv[1], os.O_RDONLY))
+        assert groups
+    except PermissionError:
+        assert not groups
+END
+}
+
 test_acls_are_set_shown_copied_and_removed() {
   local tree
   serve_and_mount

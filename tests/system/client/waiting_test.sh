@@ -11,6 +11,7 @@ writing=(direct_write sync_write aio_write fsync close exit msync munmap)
 declare -A waiters=()
 
 # ready_waiters NAME...: a name is a way, with an optional suffix after a dot, and is also its file's.
+# For `stat` the mount needs nordirplus, or the lookups of the others would fetch its file ahead.
 ready_waiters() {
   local name
   for name in "$@"; do
@@ -35,7 +36,7 @@ release_waiters() {
 # strand NAME...: leaves each waiting for a server that has crashed.
 strand() {
   start_server
-  mount_export proto=softrdma
+  mount_export proto=softrdma,nordirplus
   ready_waiters "$@"
   crash_server
   release_waiters "$@"
@@ -127,7 +128,7 @@ waits_for_a_lock() {
 test_a_forced_unmount_ends_every_wait_and_keeps_unwritten_data() {
   local pid everyone=("${killable[@]}" "${deaf[@]}" exit)
   start_server
-  mount_export proto=softrdma
+  mount_export proto=softrdma,nordirplus
   pid=$(mount_pid "$mount_dir")
   ready_waiters "${everyone[@]}" mkdir
   crash_server
@@ -151,7 +152,7 @@ test_a_forced_unmount_ends_every_wait_and_keeps_unwritten_data() {
 fail_softly() {
   local ways=(stat read direct_read direct_write aio_write fsync close)
   start_server
-  mount_export "proto=softrdma,$1,timeo=10,retrans=1"
+  mount_export "proto=softrdma,nordirplus,$1,timeo=10,retrans=1"
   ready_waiters "${ways[@]}"
   "${@:3}"
   signal_waiters CONT "${ways[@]}"

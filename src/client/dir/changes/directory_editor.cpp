@@ -26,7 +26,7 @@ AsyncResult<void> DirectoryEditor::link(const Caller& caller, Inode& file, Inode
 AsyncResult<void> DirectoryEditor::remove_name(const Caller& caller, Inode& directory,
                                                std::string_view name, bool is_directory) {
   const auto removed = co_await safe_ops_.remove(caller, directory.handle, name, is_directory);
-  directory.dentries().forget(name);
+  directory.dentries().remove(name);
   if (!removed) {
     directory.cache.changed();
     co_return stale_handles_.note_error(directory, removed.error());
@@ -43,8 +43,8 @@ AsyncResult<void> DirectoryEditor::move_name(const Caller& caller, Inode& file,
       co_await safe_ops_.rename(caller, file.cache.get().file_id, from_directory.handle, from_name,
                                 to_directory.handle, to_name);
   const BothChanged after = moved ? *moved : BothChanged{};
-  from_directory.dentries().forget(from_name);
-  to_directory.dentries().forget(to_name);
+  from_directory.dentries().remove(from_name);
+  to_directory.dentries().remove(to_name);
   from_directory.cache.changed(after.first);
   to_directory.cache.changed(after.second);
   file.cache.changed();
@@ -60,6 +60,8 @@ AsyncResult<void> DirectoryEditor::move_name(const Caller& caller, Inode& file,
   // the time of our RENAME.
   if (from_directory.cache.generation() == generation) {
     dentry_policy_.remember(to_directory, to_name, &file);
+  } else {
+    to_directory.dentries().forget(to_name);
   }
   co_return {};
 }

@@ -53,7 +53,7 @@ AsyncResult<FileCreator::Made> FileCreator::make_and_open(const Caller& caller, 
       acls != nullptr && acls->passes_on_nothing()) {
     inode->cache.cache_acls(KnownAcls::none());
   }
-  dentry_policy_.remember(directory, name, inode.get());
+  dentry_policy_.remember_made(caller, directory, name, *inode);
   co_return Made{std::move(inode), made->opened};
 }
 

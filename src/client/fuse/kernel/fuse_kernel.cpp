@@ -11,8 +11,8 @@
 
 #include <bit>
 #include "client/core/random.hpp"
+#include "client/fuse/kernel/caller_memory.hpp"
 #include "client/fuse/kernel/mount_point.hpp"
-#include "client/fuse/kernel/writer_memory.hpp"
 
 namespace rpcrdma::mount {
 
@@ -74,6 +74,16 @@ client::Async<std::vector<std::byte>> FuseKernel::read_written(WrittenRange writ
     co_await run(page_jobs_, job);
   }
   co_return bytes;
+}
+
+/// The path may be in a page of this mount, so the loop cannot read it.
+client::Async<NameUse> FuseKernel::use_of_name(pid_t thread, std::string_view name) {
+  std::string path;
+  if (const std::optional<std::uint64_t> address = created_path_of(system_calls_.read(thread))) {
+    const Task job = [&] { path = read_path_from_memory(thread, *address); };
+    co_await run(page_jobs_, job);
+  }
+  co_return use_in_created_path(path, name);
 }
 
 /// FUSE_NOTIFY_STORE of a byte past the end raises the size. The byte itself must not be stored,

@@ -55,6 +55,7 @@ class FuseKernel final : public Kernel {
   }
   std::string_view alias_directory() const override { return alias_directory_; }
   SystemCall system_call_of(pid_t thread) override { return kind_of(system_calls_.read(thread)); }
+  client::Async<NameUse> use_of_name(pid_t thread, std::string_view name) override;
 
  private:
   client::Async<void> run(BlockingJobs& jobs, const Task& job) const;

@@ -37,6 +37,13 @@ constexpr bool opens(SystemCall call) noexcept {
   return call == SystemCall::open || call == SystemCall::create;
 }
 
+/// What a system call that creates a file wants with one of the names on its path.
+enum class NameUse : std::uint8_t {
+  unknown,     ///< Also for any other system call.
+  on_the_way,  ///< It is not the last, so it must exist.
+  created,     ///< It is the last, and the server is asked to create it if it is missing.
+};
+
 /// What the mount can make the kernel do, beyond answering its requests.
 ///
 /// Several operations are system calls that our own threads make on an alias: a silly name for the
@@ -117,6 +124,9 @@ class Kernel {
 
   /// Only for a thread whose LOOKUP, GETATTR, SETATTR or WRITE is unanswered.
   virtual SystemCall system_call_of(pid_t thread) = 0;
+
+  /// Only for a thread whose LOOKUP of the name is unanswered.
+  virtual client::Async<NameUse> use_of_name(pid_t thread, std::string_view name) = 0;
 };
 
 }  // namespace rpcrdma::mount

@@ -8,8 +8,7 @@
 #include <array>
 #include <cerrno>
 #include <charconv>
-
-#include "support/unique_fd.hpp"
+#include <utility>
 
 namespace rpcrdma::mount {
 namespace {
@@ -122,17 +121,62 @@ SystemCall kind_of(const std::optional<BlockedCall>& call) {
   return call ? classify(call->number, call->arguments) : SystemCall::unknown;
 }
 
+std::optional<std::uint64_t> created_path_of(const std::optional<BlockedCall>& call) {
+  const auto if_creating = [](std::uint64_t path, std::uint64_t flags) {
+    return (flags & (O_CREAT | O_PATH)) == O_CREAT ? std::optional(path) : std::nullopt;
+  };
+  switch (call ? call->number : -1) {
+#ifdef SYS_open
+    case SYS_open:
+      return if_creating(call->arguments[0], call->arguments[1]);
+    case SYS_creat:
+    case SYS_mkdir:
+    case SYS_mknod:
+      return call->arguments[0];
+    case SYS_symlink:
+#endif
+    case SYS_mkdirat:
+    case SYS_mknodat:
+      return call->arguments[1];
+    case SYS_symlinkat:
+      return call->arguments[2];
+    case SYS_openat:
+      return if_creating(call->arguments[1], call->arguments[2]);
+    default:
+      return std::nullopt;
+  }
+}
+
+/// A name that the path lacks is from a symbolic link's target.
+NameUse use_in_created_path(std::string_view path, std::string_view name) {
+  bool is_on_the_way = false;
+  bool is_last = false;
+  while (!path.empty()) {
+    const std::string_view component = path.substr(0, path.find('/'));
+    path.remove_prefix(std::min(component.size() + 1, path.size()));
+    if (!component.empty()) {
+      is_on_the_way |= std::exchange(is_last, component == name);
+    }
+  }
+  if (is_last == is_on_the_way) {
+    return NameUse::unknown;
+  }
+  return is_last ? NameUse::created : NameUse::on_the_way;
+}
+
 std::optional<BlockedCall> SystemCallReader::read(pid_t thread) {
   if (thread == 0 || refused_) {
     return std::nullopt;
   }
-  const UniqueFd file(
-      ::open(fmt::format("/proc/{}/syscall", thread).c_str(), O_RDONLY | O_CLOEXEC));
+  if (std::exchange(thread_, thread) != thread || !file_) {
+    file_.reset(::open(fmt::format("/proc/{}/syscall", thread).c_str(), O_RDONLY | O_CLOEXEC));
+  }
   std::array<char, 256> text{};
-  for (int look = 0; file && look < kMaxReadsOfARunningThread; ++look) {
-    const ssize_t size = ::pread(file.get(), text.data(), text.size(), 0);
+  for (int look = 0; file_ && look < kMaxReadsOfARunningThread; ++look) {
+    const ssize_t size = ::pread(file_.get(), text.data(), text.size(), 0);
     if (size < 0) {
       refused_ = errno == EPERM && ::geteuid() != 0;
+      file_.reset();  // The thread's id may have gone to another.
       break;
     }
     if (const std::string_view line(text.data(), static_cast<std::size_t>(size));

@@ -38,12 +38,42 @@ AsyncResult<void> check_default_permissions(FuseRequest& request, const Caller& 
   co_return allowed;
 }
 
+/// Whether the kernel goes on to ask for the name's creation if it is missing, and has no check to
+/// make of a file that turns out to have the name.
+bool lets_create(const Inode& directory, const Caller& caller) {
+  const client::Attributes& attributes = directory.cache.get();
+  return (attributes.mode & S_ISVTX) == 0 &&
+         (caller.credentials.uid == 0 ||
+          (rights_by_mode(attributes, caller.credentials) & client::kMayWrite) != 0);
+}
+
+/// The kernel looks a name up before it creates it. A name that is probably missing then needs no
+/// call, since the server refuses to create one that exists. But told that the name exists, the
+/// kernel fails an exclusive create by itself, so there a positive dentry may not answer.
+AsyncResult<InodePtr> find_name(FuseRequest& request, const Caller& caller, std::string_view name) {
+  client::FileSystem& files = request.files();
+  Inode& directory = *request.inode;
+  auto source = client::AnswerSource::server;
+  if (files.dentry_policy.expects_missing(directory, name) && lets_create(directory, caller)) {
+    const NameUse use = co_await request.mount.kernel.use_of_name(request.thread(), name);
+    if (use == NameUse::created && files.dentry_policy.expects_missing(directory, name)) {
+      co_return client::FileError{ENOENT};
+    }
+  } else if (files.dentry_policy.has_positive_dentry(directory, name)) {
+    source = request.source();
+    if (source == client::AnswerSource::server) {
+      const NameUse use = co_await request.mount.kernel.use_of_name(request.thread(), name);
+      source = use == NameUse::on_the_way ? client::AnswerSource::cache : source;
+    }
+  }
+  co_return co_await files.lookups.lookup(caller, directory, name, source);
+}
+
 Async<void> lookup(FuseRequest request, std::string name) {
   if (name.size() > NAME_MAX) {
     co_return request.reply_error(ENAMETOOLONG);
   }
   const Caller caller = request.caller();
-  client::FileSystem& files = request.files();
   OpenRetries& retries = request.mount.retries;
   client::FileResult<InodePtr> found = client::FileError{};
   if (const int deferred = request.take_deferred_error()) {
@@ -51,12 +81,7 @@ Async<void> lookup(FuseRequest request, std::string name) {
   } else if (retries.expects(request.thread())) {
     found = co_await retries.lookup(request.thread(), caller, *request.inode, name);
   } else {
-    // Told that the name exists, the kernel fails an exclusive create by itself. So the system call
-    // decides whether a positive dentry may answer.
-    const auto source = files.dentry_policy.has_positive_dentry(*request.inode, name)
-                            ? request.source()
-                            : client::AnswerSource::server;
-    found = co_await files.lookups.lookup(caller, *request.inode, name, source);
+    found = co_await find_name(request, caller, name);
   }
   if (!found && found.error().number == ENOENT) {
     co_return request.reply_missing(name);
@@ -233,7 +258,10 @@ void add_name_operations(Handlers& handlers) {
     start(incoming, read_directory, incoming.arguments<fuse_read_in>());
   };
   handlers[FUSE_RELEASEDIR] = [](Incoming& incoming) {
-    incoming.mount.listings.erase(incoming.arguments<fuse_release_in>().fh);
+    MountState& mount = incoming.mount;
+    if (const auto open = mount.listings.extract(incoming.arguments<fuse_release_in>().fh)) {
+      mount.files.directory_reader.close(*open.mapped().listing);
+    }
     incoming.responder.error(0);
   };
 }

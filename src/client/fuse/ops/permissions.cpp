@@ -11,6 +11,15 @@ client::Rights rights_by_mode(const client::Attributes& file, const Credentials&
   return static_cast<client::Rights>(file.mode >> shift & S_IRWXO);
 }
 
+/// The server may take root for another user, so root's own files are no exception.
+bool groups_may_matter(const client::Inode& inode, uid_t user) {
+  const client::Attributes& file = inode.cache.get();
+  const client::KnownAcls* const known = inode.cache.acls();
+  const bool tells_groups_apart = (file.mode >> 3 & S_IRWXO) != (file.mode & S_IRWXO) ||
+                                  (known != nullptr && known->has_access_acl);
+  return (file.mode & S_ISGID) != 0 || (tells_groups_apart && (user == 0 || user != file.uid));
+}
+
 std::vector<std::uint32_t> groups_that_add_rights(const client::Inode& inode) {
   using nfs::AclTag;
   const client::Attributes& file = inode.cache.get();

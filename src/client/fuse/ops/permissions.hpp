@@ -12,6 +12,10 @@ namespace rpcrdma::mount {
 /// What the mode bits alone give a user other than root.
 client::Rights rights_by_mode(const client::Attributes& file, const Credentials& user);
 
+/// Whether the user's supplementary groups could make a difference to what the server does with
+/// the file. The kernel must have checked the request too, in case of an ACL that we have not seen.
+bool groups_may_matter(const client::Inode& inode, uid_t user);
+
 /// FUSE does not identify a process outside our PID namespace, so we cannot read its groups. But
 /// the kernel has already checked the request against them. This gives the groups by which the
 /// check may have passed, leaving out any that would take a right away.

@@ -1,10 +1,11 @@
-#include "client/fuse/kernel/writer_memory.hpp"
+#include "client/fuse/kernel/caller_memory.hpp"
 
 #include <fmt/core.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <climits>
 #include <fstream>
@@ -77,6 +78,25 @@ std::vector<std::byte> read_written_from_memory(const Kernel::WrittenRange& writ
     missing = missing.subspan(taken);
   }
   return missing.empty() ? bytes : std::vector<std::byte>();
+}
+
+/// The string may end just before an unmapped page, so no piece crosses into the next.
+std::string read_path_from_memory(pid_t thread, std::uint64_t address) {
+  std::array<char, 256> block{};
+  std::string path;
+  while (path.size() < PATH_MAX) {
+    const std::uint64_t next = address + path.size();
+    const std::span piece(block.data(), block.size() - next % block.size());
+    if (!copy_from(thread, next, std::as_writable_bytes(piece))) {
+      break;
+    }
+    const auto end = std::ranges::find(piece, '\0');
+    path.append(piece.begin(), end);
+    if (end != piece.end()) {
+      return path;
+    }
+  }
+  return {};
 }
 
 }  // namespace rpcrdma::mount
