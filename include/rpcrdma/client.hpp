@@ -100,6 +100,9 @@ struct ClientOptions {
   bool relaxed_ordering = true;
 
   std::optional<ClientLineage> lineage;
+
+  /// Runs when a connection that has been open closes, for any reason. It must not call the client.
+  Task on_connection_lost;
 };
 
 /// Makes calls to one server. A call belongs to the client and not to a connection: a lost

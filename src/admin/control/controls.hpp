@@ -60,6 +60,12 @@ struct MountProgram {
   std::string upgrade_failure;  ///< Why the last upgrade failed, if it did.
 };
 
+struct MountDelegations {
+  std::uint64_t held = 0;
+  std::uint64_t granted = 0;
+  std::uint64_t recalled = 0;
+};
+
 /// What rpcrdmactl may ask of a mount. Every callback runs on the loop.
 struct MountControls {
   Function<ClientStatus()> status;
@@ -67,6 +73,7 @@ struct MountControls {
   Task upgrade;  ///< It only begins one: see `program`.
   Function<MountProgram()> program;
   Function<std::size_t()> unwritten_bytes;
+  Function<MountDelegations()> delegations;
   std::string options;          ///< The mount's settings, spelled as mount options.
   std::string version = "3";    ///< Of NFS.
   std::string locks = "local";  ///< Where locks are held: see docs/reference/rpcrdmactl.md.

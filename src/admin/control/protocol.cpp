@@ -179,6 +179,11 @@ Json describe_mount(const MountEntry& mount, const MountControls& controls) {
   json["on_fallback"] = status.on_fallback;
   json["fallbacks"] = status.fallbacks;
   json["unwritten_bytes"] = controls.unwritten_bytes();
+  const MountDelegations delegations =
+      controls.delegations ? controls.delegations() : MountDelegations();
+  json["delegations"] = delegations.held;
+  json["delegations_granted"] = delegations.granted;
+  json["delegations_recalled"] = delegations.recalled;
   json["connections"] = Json::array();
   for (const ConnectionStatus& connection : status.connections) {
     Json path = describe_with_history(connection);

@@ -205,6 +205,9 @@ void sample_mount(const SampleWriter& out, const Json& mount) {
   out.gauge("calls_waiting", "Calls that have not ended.", number_at(mount, "waiting"));
   out.gauge("unwritten_bytes", "Data that is not yet on the server's stable storage.",
             number_at(mount, "unwritten_bytes"));
+  out.gauge("delegations", "Files that are delegated to it.", number_at(mount, "delegations"));
+  out.counter("delegations_recalled_total", "Delegations that the server has recalled.",
+              number_at(mount, "delegations_recalled"));
 }
 
 }  // namespace

@@ -4,9 +4,15 @@
 
 namespace rpcrdma::client {
 
+bool DentryCache::Dentry::is_vouched_for() const {
+  return inode != nullptr && inode->still_has_names_of(generation);
+}
+
 DentryCache::Dentry* DentryCache::find(std::string_view name, TimePoint now) {
   const auto found = dentries_.find(name);
-  return found != dentries_.end() && now < found->second.expires ? &found->second : nullptr;
+  return found != dentries_.end() && (now < found->second.expires || found->second.is_vouched_for())
+             ? &found->second
+             : nullptr;
 }
 
 void DentryCache::remember(std::string_view name, Inode* inode, TimePoint now, TimePoint expires) {
@@ -44,9 +50,11 @@ void DentryCache::remove(std::string_view name) {
   }
 }
 
-void DentryCache::clear() {
-  while (!dentries_.empty()) {
-    erase(dentries_.begin());
+void DentryCache::clear(Keep keep) {
+  for (auto next = dentries_.begin(); next != dentries_.end();) {
+    if (const auto name = next++; keep == Keep::nothing || !name->second.is_vouched_for()) {
+      erase(name);
+    }
   }
   listing = {};
   is_whole = false;

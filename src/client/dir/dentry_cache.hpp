@@ -39,6 +39,9 @@ class DentryCache {
   static constexpr std::size_t kMaxNegative = 32768;  ///< For the whole mount.
 
   struct Dentry {
+    /// Whether the file's delegation shows that it still has this name, however old the dentry is.
+    bool is_vouched_for() const;
+
     Inode* inode = nullptr;  ///< Null in a negative dentry.
     TimePoint confirmed;
     TimePoint expires;
@@ -93,7 +96,9 @@ class DentryCache {
   /// The first is for a name that may still exist, and the second for one that we have removed.
   void forget(std::string_view name);
   void remove(std::string_view name);
-  void clear();
+
+  enum class Keep : std::uint8_t { nothing, vouched_for };
+  void clear(Keep keep = Keep::nothing);
 
   /// Dropped as soon as any positive dentry is added or removed.
   WholeListing listing;

@@ -13,6 +13,9 @@ DentryCache::Permissions permissions_of(const Inode& directory) {
 }  // namespace
 
 Duration DentryPolicy::trust_left(const Inode& directory, const DentryCache::Dentry& name) const {
+  if (name.is_vouched_for()) {
+    return std::min(context_.settings.directories.min, kMaxDentryLifetime);
+  }
   const TimePoint now = context_.scheduler.now();
   const TimePoint confirmed = std::max(name.confirmed, directory.cache.confirmed());
   if (confirmed <= stale_handles_.last_stale()) {

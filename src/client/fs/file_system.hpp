@@ -74,6 +74,8 @@ struct FileSystem {
   // Lookups and listings.
   NameChangeWaiters name_changes;
   DentryPolicy dentry_policy;
+  DelegatedFiles delegated;
+  SmallFiles small_files;
   EntryTimeouts entry_timeouts;
   DirectoryReader directory_reader;
   StatAhead stat_ahead;

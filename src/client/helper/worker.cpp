@@ -317,6 +317,10 @@ class Worker {
     controls.status = [&rpc_client] { return rpc_client.status(); };
     controls.reconnect = [&rpc_client] { rpc_client.reconnect(); };
     controls.unwritten_bytes = [&files] { return files.write_behind.unwritten_bytes(); };
+    controls.delegations = [&files] {
+      const client::DelegationCounts counts = files.delegated.counts();
+      return control::MountDelegations{counts.held, counts.granted, counts.recalled};
+    };
     controls.export_problem = [&files] { return files.export_monitor.problem(); };
     controls.server_busy = [&files] { return files.context.server.is_server_busy(); };
     controls.history = history_;

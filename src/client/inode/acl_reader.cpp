@@ -75,6 +75,10 @@ AsyncResult<Acls> AclReader::fetch(const Caller& caller, Inode& inode) {
   if (!context_.settings.acls) {
     co_return FileError{EOPNOTSUPP};
   }
+  const FileResult<void> sent = co_await inode.send_deferred_change(caller.interruption);
+  if (!sent) {
+    co_return sent.error();
+  }
   const LogicalTime asked = context_.next_time();
   ++inode.acl_fetches;
   auto read = co_await acl_ops_.get_acls(caller, inode.handle);

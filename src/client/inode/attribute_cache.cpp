@@ -38,8 +38,15 @@ AttributeCache::AttributeCache(Context& context, const Attributes& attributes, R
   store(attributes);
 }
 
+/// The kernel is not told of a recall, so a delegation gives it no longer a timeout than usual.
 Duration AttributeCache::valid_for() const {
-  return std::max(expires_ - context_.scheduler.now(), Duration::zero());
+  return std::max(expires_ - context_.scheduler.now(), std::min(lifetime_, vouched_for()));
+}
+
+Duration AttributeCache::vouched_for() const {
+  return delegation_ && confirmed_since(delegated_at_) && !invalidated()
+             ? delegation_->trusted_for()
+             : Duration::zero();
 }
 
 void AttributeCache::store(const Attributes& attributes) {
@@ -115,6 +122,9 @@ bool AttributeCache::changed_lately() const {
 /// seen.
 Generation AttributeCache::generation_with_name(LogicalTime asked,
                                                 timespec directory_changed) const {
+  if (delegated_at_ < asked && is_vouched_for()) {
+    return generation_;
+  }
   const timespec changed = attributes_.changed;
   const auto recent = std::chrono::floor<std::chrono::seconds>(context_.wall_clock() - kClockSkew);
   const bool may_follow_lookup = change_attr_stored_ > asked &&
@@ -207,7 +217,8 @@ void AttributeCache::keep_without_links() {
 
 std::optional<Rights> AttributeCache::rights(const Credentials& user) const {
   const auto entry = std::ranges::find(access_cache_, user, &AccessEntry::user);
-  if (!fresh() || entry == access_cache_.end() || entry->expires <= context_.scheduler.now()) {
+  if (!fresh() || entry == access_cache_.end() ||
+      (entry->expires <= context_.scheduler.now() && !is_vouched_for())) {
     return std::nullopt;
   }
   return entry->rights;

@@ -8,6 +8,7 @@
 
 #include "client/core/context.hpp"
 #include "client/inode/known_acls.hpp"
+#include "client/protocol/delegation_ops.hpp"
 
 namespace rpcrdma::client {
 
@@ -41,6 +42,19 @@ class AttributeCache {
   /// Zero once the attributes must be revalidated.
   Duration valid_for() const;
   bool fresh() const { return valid_for() > Duration::zero(); }
+
+  /// Whether a delegation shows that the attributes are the file's now, however old they are. It
+  /// then has all the names that it had at this generation, and any access entry is valid.
+  bool is_vouched_for() const { return vouched_for() > Duration::zero(); }
+
+  /// The file's latest delegation, which may have ended, or null. The replies to calls from
+  /// `delegated_at()` on came under it.
+  const DelegationPtr& delegation() const noexcept { return delegation_; }
+  LogicalTime delegated_at() const noexcept { return delegated_at_; }
+  void delegate(DelegationPtr delegation, LogicalTime since) {
+    delegation_ = std::move(delegation);
+    delegated_at_ = since;
+  }
 
   /// When the server last gave the attributes.
   TimePoint confirmed() const noexcept { return expires_ - lifetime_; }
@@ -76,6 +90,7 @@ class AttributeCache {
 
   /// Whether we have changed the file since `time`, other than by writing.
   bool changed_since(LogicalTime time) const noexcept { return time < changed_; }
+  bool written_since(LogicalTime time) const noexcept { return time < written_; }
 
   /// A file never changes its type, so attributes with another type are another file's. They are
   /// never cached.
@@ -119,6 +134,7 @@ class AttributeCache {
     TimePoint expires;
   };
 
+  Duration vouched_for() const;
   bool merge(const Attributes& attributes, LogicalTime asked, bool of_write);
   void store(const Attributes& attributes);
   void note_new_change_attr(const Attributes& attributes);
@@ -131,6 +147,8 @@ class AttributeCache {
   bool may_precede_change_ = false;  ///< They were asked for before a change of ours had ended.
   std::vector<AccessEntry> access_cache_;  ///< The oldest first.
   std::shared_ptr<const KnownAcls> acls_;
+  DelegationPtr delegation_;
+  LogicalTime delegated_at_ = 0;
   Generation generation_ = 0;
   Duration lifetime_{};
   TimePoint expires_;

@@ -1,5 +1,9 @@
 #pragma once
 
+#include <chrono>
+#include <deque>
+#include <optional>
+
 #include "client/core/context.hpp"
 #include "client/dir/entry_timeouts.hpp"
 #include "client/fs/stale_handles.hpp"
@@ -12,6 +16,11 @@
 namespace rpcrdma::client {
 
 /// Changes an inode's attributes and ACLs, in order with its queued writes.
+///
+/// A program that unpacks or copies a file sets its times, owner and mode before it closes it.
+/// Under a write delegation, those changes wait for the file's data and share its call. That is
+/// done only where the server has just allowed the same user the same change, so that no refusal
+/// comes late.
 class AttributeWriter {
  public:
   AttributeWriter(Context& context, MetadataOps& metadata_ops, AclOps& acl_ops,
@@ -33,6 +42,28 @@ class AttributeWriter {
   AsyncResult<void> set_acl(const Caller& caller, Inode& inode, AclKind kind, const Acl& acl);
 
  private:
+  /// All that decides whether the server allows a change to a file that its user has just made.
+  struct Precedent {
+    bool operator==(const Precedent&) const = default;
+
+    Credentials user;
+    std::uint64_t file_system = 0;
+    bool is_owner = false;
+    bool sets_mode = false;
+    bool sets_times = false;
+    std::optional<uid_t> uid;
+    std::optional<gid_t> gid;
+  };
+
+  static constexpr std::size_t kMaxPrecedents = 16;
+  static constexpr Duration kPrecedentLifetime = std::chrono::seconds(10);
+
+  /// None if such a change is never deferred.
+  static std::optional<Precedent> precedent_for(const Caller& caller, const Inode& inode,
+                                                const AttributeChanges& changes);
+  bool is_established(const Precedent& precedent) const;
+  void establish(Precedent precedent);
+
   Context& context_;
   MetadataOps& metadata_ops_;
   AclOps& acl_ops_;
@@ -41,6 +72,8 @@ class AttributeWriter {
   AclReader& acls_;
   EntryTimeouts& entry_timeouts_;
   WriteBehindPool& write_behind_;
+  std::deque<std::pair<Precedent, TimePoint>>
+      precedents_;  ///< With their expiry, the oldest first.
 };
 
 }  // namespace rpcrdma::client

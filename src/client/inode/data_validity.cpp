@@ -39,7 +39,8 @@ std::optional<ByteRange> DataValidity::stale_range(CoherenceLevel level) const {
   if (invalid_ || (moved && changes_ == 0)) {
     return ByteRange();
   }
-  if (level == CoherenceLevel::relaxed) {
+  if (level == CoherenceLevel::relaxed ||
+      (covered_by_ == attributes_.delegated_at() && attributes_.is_vouched_for())) {
     return std::nullopt;
   }
   // With a coarse clock, another client's change just after ours leaves the change attribute as it
@@ -55,6 +56,13 @@ std::optional<ByteRange> DataValidity::stale_range(CoherenceLevel level) const {
 void DataValidity::start_caching() {
   if (!std::exchange(has_data_, true)) {
     change_attr_ = attributes_.get().change_attr;
+    covered_by_ = attributes_.delegated_at();
+  }
+}
+
+void DataValidity::note_delegation() {
+  if (!stale_range(CoherenceLevel::lock)) {
+    covered_by_ = attributes_.delegated_at();
   }
 }
 

@@ -46,6 +46,10 @@ class DataValidity {
     fetched_ = {};
   }
 
+  /// Call it when the file gets a delegation. If the cache is beyond doubt then, or is filled
+  /// afresh later, it meets every level for as long as the delegation lasts.
+  void note_delegation();
+
   /// Bracket each call of ours that changes the file.
   void begin_change() noexcept { ++changes_; }
   void end_change(const MaybeAttributes& after);
@@ -56,6 +60,7 @@ class DataValidity {
 
   const AttributeCache& attributes_;
   std::uint64_t change_attr_ = 0;
+  LogicalTime covered_by_ = 0;  ///< The delegated_at() of such a delegation.
 
   /// The wcc data of replies that overtook an earlier change's reply: the change attribute before,
   /// and after.

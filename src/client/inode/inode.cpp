@@ -33,12 +33,16 @@ Inode::~Inode() {
       found != table_.inodes_.end() && found->second == this) {
     table_.inodes_.erase(found);
   }
+  if (cache.delegation()) {
+    cache.delegation()->give_back();
+  }
 }
 
 Attributes Inode::attributes() const {
   Attributes attributes = cache.get();
   if (writes) {
     attributes.size = std::max(attributes.size, writes->end());
+    writes->apply_deferred(attributes);
   }
   return attributes;
 }
@@ -48,6 +52,13 @@ AsyncResult<void> Inode::make_stable(Interruption* interruption) const {
     co_return {};
   }
   co_return co_await writes->flush(interruption, Stability::stable);
+}
+
+AsyncResult<void> Inode::send_deferred_change(Interruption* interruption) const {
+  if (!has_deferred_change()) {
+    co_return {};
+  }
+  co_return co_await make_stable(interruption);
 }
 
 AsyncResult<void> Inode::make_mapped_stable(Interruption* interruption, PageCache* pages,
@@ -66,7 +77,7 @@ DentryCache& Inode::dentries() {
     dentries_ = std::make_unique<DentryCache>(*this, table_.negative_dentries_);
   }
   if (std::exchange(dentries_generation_, cache.generation()) != cache.generation()) {
-    dentries_->clear();
+    dentries_->clear(DentryCache::Keep::vouched_for);
   }
   return *dentries_;
 }

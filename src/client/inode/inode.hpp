@@ -67,10 +67,26 @@ struct Inode : std::enable_shared_from_this<Inode> {
 
   bool is_directory() const noexcept { return S_ISDIR(cache.get().mode); }
 
-  /// The cached attributes, with a size that includes data that is not yet committed.
+  /// The cached attributes, with the data and the changes that the server has yet to confirm.
   Attributes attributes() const;
 
   WritebackErrors writeback_errors() const { return writes ? writes->errors() : WritebackErrors{}; }
+
+  /// Whether no other client can have the file open. Data that is queued now reaches the server
+  /// before that ends, unless the server revokes the delegation.
+  bool holds_write_delegation() const {
+    return cache.is_vouched_for() && cache.delegation()->is_write();
+  }
+
+  /// Whether a delegation shows that the file still has a name that it had at `generation`.
+  bool still_has_names_of(Generation generation) const {
+    return generation == cache.generation() && cache.is_vouched_for();
+  }
+
+  bool has_deferred_change() const noexcept { return writes && writes->has_deferred(); }
+
+  /// Await it before a call that the file's owner or mode decides. It fails only if interrupted.
+  AsyncResult<void> send_deferred_change(Interruption* interruption) const;
 
   /// Commits the data that was written through this mount. It fails only if interrupted.
   AsyncResult<void> make_stable(Interruption* interruption) const;
@@ -106,6 +122,9 @@ struct Inode : std::enable_shared_from_this<Inode> {
   std::size_t opens = 0;
   /// Opens for both reading and writing, as a writable mapping needs.
   std::size_t mappable_opens = 0;
+  /// Whoever has created the file and opened it, until the first close.
+  std::shared_ptr<const Caller> creator;
+
   std::unique_ptr<SillyName> silly_name;
   std::size_t removals = 0;  ///< Calls in flight that remove one of its names with no silly rename.
   bool unlinked = false;     ///< We have removed what seemed to be its last name.

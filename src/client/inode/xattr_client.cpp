@@ -8,6 +8,10 @@ namespace rpcrdma::client {
 
 AsyncResult<std::string> XattrClient::get(const Caller& caller, Inode& inode,
                                           std::string_view name) {
+  const FileResult<void> sent = co_await inode.send_deferred_change(caller.interruption);
+  if (!sent) {
+    co_return sent.error();
+  }
   auto value = co_await xattr_ops_.get_xattr(caller, inode.handle, name);
   if (!value) {
     co_return stale_handles_.note_error(inode, value.error());
@@ -17,12 +21,20 @@ AsyncResult<std::string> XattrClient::get(const Caller& caller, Inode& inode,
 
 AsyncResult<void> XattrClient::set(const Caller& caller, Inode& inode, std::string_view name,
                                    std::string_view value, XattrMode mode) {
+  const FileResult<void> sent = co_await inode.send_deferred_change(caller.interruption);
+  if (!sent) {
+    co_return sent.error();
+  }
   const auto after = co_await xattr_ops_.set_xattr(caller, inode.handle, name, value, mode);
   inode.cache.changed();
   co_return after ? FileResult<void>() : stale_handles_.note_error(inode, after.error());
 }
 
 AsyncResult<void> XattrClient::remove(const Caller& caller, Inode& inode, std::string_view name) {
+  const FileResult<void> sent = co_await inode.send_deferred_change(caller.interruption);
+  if (!sent) {
+    co_return sent.error();
+  }
   const auto after = co_await xattr_ops_.remove_xattr(caller, inode.handle, name);
   inode.cache.changed();
   co_return after ? FileResult<void>() : stale_handles_.note_error(inode, after.error());

@@ -42,13 +42,14 @@ OpenFilePtr new_open_file(const Caller& caller, Inode& inode, Rights wanted, Ope
 
 }  // namespace
 
-AsyncResult<OpenFilePtr> FileOpener::open(const Caller& caller, Inode& inode, Rights wanted) {
+AsyncResult<OpenFilePtr> FileOpener::open(const Caller& caller, Inode& inode, Rights wanted,
+                                          bool fills_pages) {
   const FileResult<void> settled = co_await name_changes_.await_zero(caller, inode.removals);
   if (!settled) {
     co_return settled.error();
   }
   ++inode.opens;  // From here on, an unlink must do a silly rename.
-  auto file = co_await open_counted(caller, inode, wanted);
+  auto file = co_await open_counted(caller, inode, wanted, fills_pages);
   silly_renamer_.drop_open(inode);
   co_return file;
 }
@@ -80,10 +81,14 @@ AsyncResult<OpenFilePtr> FileOpener::create(const Caller& caller, Inode& directo
   Caller opener = caller;
   opener.receipt = nullptr;  // It is for the making alone.
   for (int races = 0; races < kMaxNameRaces; ++races) {
+    const LogicalTime asked = context_.next_time();
     const auto made = co_await creator_.make_and_open(caller, directory, name, wanted);
     // Whoever makes a file may use it, whatever its permissions.
     if (made && made->opened != 0) {
-      co_return new_open_file(caller, *made->inode, wanted.open_for, made->opened);
+      delegated_.note_open(*made->inode, made->opened, asked);
+      OpenFilePtr file = new_open_file(caller, *made->inode, wanted.open_for, made->opened);
+      made->inode->creator = file->opener;
+      co_return file;
     }
     if (made) {
       auto file = co_await open_unchecked(opener, *made->inode, wanted.open_for);
@@ -130,6 +135,7 @@ InheritedFiles FileOpener::inherit() {
 
 void FileOpener::release(OpenFilePtr file) {
   const InodePtr inode = file->inode;
+  inode->creator.reset();
   if (file->is_mappable()) {
     --inode->mappable_opens;
     inode->lost_mappable_opens -= file->lock_losses != inode->lock_losses ? 1U : 0U;
@@ -141,23 +147,70 @@ void FileOpener::release(OpenFilePtr file) {
   silly_renamer_.drop_open(*inode);
 }
 
-AsyncResult<OpenFilePtr> FileOpener::open_counted(const Caller& caller, Inode& inode,
+/// Null if the server must be asked to open it. Each user's rights still come from the server,
+/// once.
+AsyncResult<OpenFilePtr> FileOpener::open_locally(const Caller& caller, Inode& inode,
                                                   Rights wanted) {
+  const DelegationPtr delegation = inode.cache.delegation();
+  if (!delegation || delegation->trusted_for() == Duration::zero() ||
+      ((wanted & kMayWrite) != 0 && !delegation->is_write())) {
+    co_return OpenFilePtr();
+  }
+  FileResult<void> allowed;
+  if (inode.cache.is_vouched_for()) {
+    allowed = co_await access_.check(caller, inode, wanted);
+  } else {
+    allowed = co_await access_.ask_server(caller, inode, wanted);
+  }
+  if (!allowed) {
+    co_return allowed.error();
+  }
+  const OpenState state = inode.cache.is_vouched_for() && !has_no_name(inode)
+                              ? delegation->open_locally(caller, wanted)
+                              : 0;
+  co_return state != 0 ? new_open_file(caller, inode, wanted, state) : nullptr;
+}
+
+AsyncResult<OpenFilePtr> FileOpener::open_at_server(const Caller& caller, Inode& inode,
+                                                    Rights wanted, bool fills_pages) {
+  const LogicalTime asked = context_.next_time();
+  const std::size_t size = fills_pages ? small_files_.size_to_read(inode) : 0;
+  const std::uint64_t known_change_attr = inode.cache.get().change_attr;
+  const bool was_settled = inode.cache.next_change_is_visible() && !inode.cache.changed_lately();
+  auto opened = co_await open_ops_.open_and_read(caller, inode.handle, wanted, size);
+  if (!opened) {
+    co_return stale_handles_.note_error(inode, opened.error());
+  }
+  inode.cache.observe(opened->granted.attributes, asked);
+  auto file = co_await accept_open(caller, inode, wanted, *opened, asked);
+  if (file && has_no_name(inode)) {
+    release(std::move(*file));
+    co_return stale_handles_.note_error(inode, FileError{ESTALE});
+  }
+  if (file && opened->contents) {
+    const std::uint64_t change_attr = opened->granted.attributes->change_attr;
+    small_files_.keep(inode, std::move(*opened->contents), change_attr, asked,
+                      was_settled && change_attr == known_change_attr);
+  }
+  co_return file;
+}
+
+AsyncResult<OpenFilePtr> FileOpener::open_counted(const Caller& caller, Inode& inode, Rights wanted,
+                                                  bool fills_pages) {
+  co_await small_files_.await_fetch(caller.interruption, inode);
+  const FileResult<void> sent = co_await inode.send_deferred_change(caller.interruption);
+  if (!sent) {
+    co_return sent.error();
+  }
+  auto local = co_await open_locally(caller, inode, wanted);
+  if (!local || *local) {
+    co_return local;
+  }
   const LogicalTime asked = context_.next_time();
   const bool asks = context_.settings.close_to_open || !inode.cache.fresh();
   const bool stateful = context_.server.features().checked_open;
   if (stateful && (asks || (wanted & kMayWrite) != 0)) {
-    const auto opened = co_await open_ops_.open_checked(caller, inode.handle, wanted);
-    if (!opened) {
-      co_return stale_handles_.note_error(inode, opened.error());
-    }
-    inode.cache.observe(opened->granted.attributes, asked);
-    auto file = co_await accept_open(caller, inode, wanted, *opened, asked);
-    if (file && has_no_name(inode)) {
-      release(std::move(*file));
-      co_return stale_handles_.note_error(inode, FileError{ESTALE});
-    }
-    co_return file;
+    co_return co_await open_at_server(caller, inode, wanted, fills_pages);
   }
   FileResult<void> allowed;
   if (asks) {
@@ -186,6 +239,7 @@ AsyncResult<OpenFilePtr> FileOpener::open_counted(const Caller& caller, Inode& i
 AsyncResult<OpenFilePtr> FileOpener::accept_open(const Caller& caller, Inode& inode, Rights wanted,
                                                  const Opened& opened, LogicalTime asked) {
   inode.cache.cache_access(caller.credentials, opened.granted.rights, asked);
+  delegated_.note_open(inode, opened.state, asked);
   FileResult<void> allowed;
   if (!S_ISREG(inode.cache.get().mode)) {
     allowed = FileError{EIO};

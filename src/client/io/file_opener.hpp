@@ -13,6 +13,7 @@
 #include "client/inode/attribute_writer.hpp"
 #include "client/inode/inode.hpp"
 #include "client/inode/open_file.hpp"
+#include "client/io/small_files.hpp"
 #include "client/protocol/open_ops.hpp"
 
 namespace rpcrdma::client {
@@ -20,13 +21,15 @@ namespace rpcrdma::client {
 /// Opens, creates and releases regular files.
 ///
 /// This is the opening half of close-to-open consistency: unless the mount has `nocto`, each open
-/// revalidates the file's attributes at the server. flush_on_close() is the closing half.
+/// revalidates the file's attributes at the server, or has a delegation that vouches for them.
+/// flush_on_close() is the closing half.
 class FileOpener {
  public:
   FileOpener(Context& context, OpenOps& open_ops, InodeTable& inodes, StaleHandles& stale_handles,
              AttributeRevalidator& attributes, AccessChecker& access,
              AttributeWriter& attribute_writer, NameResolver& lookups,
-             NameChangeWaiters& name_changes, FileCreator& creator, SillyRenamer& silly_renamer)
+             NameChangeWaiters& name_changes, FileCreator& creator, SillyRenamer& silly_renamer,
+             DelegatedFiles& delegated, SmallFiles& small_files)
       : context_(context),
         open_ops_(open_ops),
         inodes_(inodes),
@@ -37,10 +40,14 @@ class FileOpener {
         lookups_(lookups),
         name_changes_(name_changes),
         creator_(creator),
-        silly_renamer_(silly_renamer) {}
+        silly_renamer_(silly_renamer),
+        delegated_(delegated),
+        small_files_(small_files) {}
 
-  /// All three check access. `flags` are those of open(2), O_EXCL and O_TRUNC included.
-  AsyncResult<OpenFilePtr> open(const Caller& caller, Inode& inode, Rights wanted);
+  /// All three check access. `flags` are those of open(2), O_EXCL and O_TRUNC included. With
+  /// `fills_pages`, a small file's contents come with its OPEN: see SmallFiles.
+  AsyncResult<OpenFilePtr> open(const Caller& caller, Inode& inode, Rights wanted,
+                                bool fills_pages = false);
   AsyncResult<OpenFilePtr> open(const Caller& caller, Inode& directory, std::string_view name,
                                 Rights wanted);
   AsyncResult<OpenFilePtr> create(const Caller& caller, Inode& directory, std::string_view name,
@@ -54,7 +61,11 @@ class FileOpener {
   InheritedFiles inherit();
 
  private:
-  AsyncResult<OpenFilePtr> open_counted(const Caller& caller, Inode& inode, Rights wanted);
+  AsyncResult<OpenFilePtr> open_counted(const Caller& caller, Inode& inode, Rights wanted,
+                                        bool fills_pages);
+  AsyncResult<OpenFilePtr> open_locally(const Caller& caller, Inode& inode, Rights wanted);
+  AsyncResult<OpenFilePtr> open_at_server(const Caller& caller, Inode& inode, Rights wanted,
+                                          bool fills_pages);
   AsyncResult<OpenFilePtr> accept_open(const Caller& caller, Inode& inode, Rights wanted,
                                        const Opened& opened, LogicalTime asked);
   AsyncResult<OpenFilePtr> open_in_one_call(const Caller& caller, Inode& directory,
@@ -75,6 +86,8 @@ class FileOpener {
   NameChangeWaiters& name_changes_;
   FileCreator& creator_;
   SillyRenamer& silly_renamer_;
+  DelegatedFiles& delegated_;
+  SmallFiles& small_files_;
 };
 
 /// The rights that open(2) needs with these flags.

@@ -41,6 +41,7 @@ AsyncResult<void> fsync_file(Interruption* interruption, OpenFile& file) {
 }
 
 AsyncResult<void> flush_on_close(Interruption* interruption, OpenFile& file) {
+  file.inode->creator.reset();
   const FileResult<void> stable = co_await file.inode->make_stable(interruption);
   const WritebackErrors errors = file.inode->writeback_errors();
   if (stable && errors.count != file.errors_ignored_by_close) {

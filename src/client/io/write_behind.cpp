@@ -1,11 +1,8 @@
 #include "client/io/write_behind.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
 #include "client/inode/inode.hpp"
-#include "support/errors.hpp"
 
 namespace rpcrdma::client {
 namespace {
@@ -22,9 +19,11 @@ std::size_t cost_of(const ExtentMap& extents) {
 
 }  // namespace
 
-WriteBehind::WriteBehind(Context& context, DataOps& data_ops, WriteBudget& budget, Inode& inode)
+WriteBehind::WriteBehind(Context& context, DataOps& data_ops, MetadataOps& metadata_ops,
+                         WriteBudget& budget, Inode& inode)
     : context_(context),
       data_ops_(data_ops),
+      metadata_ops_(metadata_ops),
       budget_(budget),
       inode_(inode),
       appends_(context.scheduler),
@@ -48,6 +47,9 @@ AsyncResult<void> WriteBehind::write(Interruption* interruption, Extent extent, 
   extent.origin = {&context_.journal(), inode_.nodeid, context_.journal().next_serial()};
   extent.save();
   queued_.overwrite(std::move(extent));
+  if (deferred_ && std::exchange(deferred_->changes.modified, std::nullopt)) {
+    save_deferred();
+  }
   written_lately_ = true;
   idle_ = false;
   advance();
@@ -85,11 +87,14 @@ AsyncResult<void> WriteBehind::await_room(Interruption* interruption) {
 /// Sends one WRITE, and updates the inode's caches from the reply.
 AsyncResult<DataWritten> WriteBehind::call_write(const Caller& caller, std::uint64_t offset,
                                                  const Buffer& data, Stability stability,
-                                                 Fence fence) {
+                                                 Fence fence, const AttributeChanges* changes) {
   const LogicalTime asked = context_.next_time();
   inode_.data.begin_change();
-  auto written =
-      co_await data_ops_.write(caller, inode_.handle, offset, data, stability, std::move(fence));
+  AsyncResult<DataWritten> call =
+      changes != nullptr
+          ? data_ops_.write_and_set(caller, inode_.handle, offset, data, *changes, std::move(fence))
+          : data_ops_.write(caller, inode_.handle, offset, data, stability, std::move(fence));
+  auto written = co_await call;
   inode_.data.end_change(written ? written->attributes : std::nullopt);
   if (written) {
     inode_.cache.wrote(written->attributes, asked, offset + written->size);
@@ -133,7 +138,7 @@ AsyncResult<void> WriteBehind::flush(Interruption* interruption, Stability goal)
   if (reached(goal)) {
     co_return {};
   }
-  const std::size_t committer = goal == Stability::stable ? 1 : 0;
+  const std::size_t committer = goal == Stability::stable || deferred_ ? 1 : 0;
   ++flushers_;
   committers_ += committer;
   advance();
@@ -155,7 +160,11 @@ AsyncResult<void> WriteBehind::change(Interruption* interruption, const Change& 
   if (!clear) {
     co_return clear;
   }
-  const auto [in_flight, fence] = begin_call(everything);
+  co_return co_await run_change(call);
+}
+
+AsyncResult<void> WriteBehind::run_change(const Change& call) {
+  const auto [in_flight, fence] = begin_call(ByteRange());
   const LogicalTime asked = context_.next_time();
   inode_.data.begin_change();
   const auto after = co_await call(fence);
@@ -193,7 +202,7 @@ PooledVector<Extent> WriteBehind::held(ByteRange range) const {
   }
   unstable_.extents.collect(range, found);
   for (const InFlightCall& in_flight : in_flight_) {
-    if (!in_flight.extent.data.empty() && in_flight.range.overlaps(range)) {
+    if (!in_flight.extent.data.empty() && in_flight.extent.range().overlaps(range)) {
       found.push_back(in_flight.extent.share(range));
     }
   }
@@ -216,7 +225,7 @@ std::size_t WriteBehind::bytes() const {
 }
 
 bool WriteBehind::reached(Stability goal) const {
-  return goal == Stability::stable ? bytes() == 0 : queued_.empty() && bytes_in_flight_ == 0;
+  return !deferred_ && (goal == Stability::stable ? bytes() == 0 : has_sent_data());
 }
 
 std::pair<WriteBehind::InFlightRef, Fence> WriteBehind::begin_call(ByteRange range) {
@@ -281,7 +290,7 @@ AsyncResult<void> WriteBehind::wait_until_clear(Interruption* interruption, Byte
     return in_flight.range.overlaps(range) && fence_timed_out(in_flight);
   };
   while (!interrupted(interruption)) {
-    if (!held(range).empty()) {
+    if (!held(range).empty() || deferred_) {
       (void)co_await flush(interruption, Stability::stable);
     } else if (!fenced(range)) {
       co_return {};
@@ -305,6 +314,9 @@ void WriteBehind::advance() {
     send_queued();
     if (should_commit()) {
       context_.background.spawn(commit(inode_.shared_from_this()));
+    }
+    if (is_deferred_due()) {
+      context_.background.spawn(send_deferred(inode_.shared_from_this()));
     }
   }
   advancing_ = false;
@@ -337,13 +349,14 @@ bool WriteBehind::should_commit() const {
   if (committing_ || unstable_.extents.empty()) {
     return false;
   }
-  return budget_.starved > 0 || ((committers_ > 0 || idle_) && reached(Stability::unstable)) ||
+  return budget_.starved > 0 || ((committers_ > 0 || idle_) && has_sent_data()) ||
          cost_of(unstable_.extents) >= budget_.limit / kCommitsPerBudget;
 }
 
 void WriteBehind::update_budget_and_timer() {
   const std::size_t cost = bytes_in_flight_ + cost_of(queued_) + cost_of(unstable_.extents) +
-                           (committing_ ? cost_of(committing_->extents) : 0);
+                           (committing_ ? cost_of(committing_->extents) : 0) +
+                           (deferred_ ? kExtentOverhead : 0);
   budget_.used = budget_.used - std::exchange(charged_, cost) + cost;
   if (budget_.used < budget_.limit) {
     budget_.freed.notify_all();
@@ -376,6 +389,7 @@ void WriteBehind::on_commit_timer() {
   for (const InFlightCall& in_flight : in_flight_) {
     if (fence_timed_out(in_flight)) {
       queued_.erase(in_flight_.size() < kMaxInFlight ? in_flight.range : ByteRange{});
+      give_up_deferred();
     }
   }
   if (queued_.bytes() < before) {
@@ -392,13 +406,17 @@ Async<void> WriteBehind::send(Extent extent, Stability stability) {
   if (committing_) {
     committing_->extents.erase(range);
   }
-  const auto [in_flight, fence] = begin_call(range);
+  const bool takes_deferred = stability == Stability::stable && is_deferred_due() &&
+                              extent.writer->credentials == deferred_->caller.credentials;
+  const auto [in_flight, fence] = begin_call(takes_deferred ? ByteRange() : range);
   in_flight->extent = extent.share();
   in_flight->accounted_for = true;
   bytes_in_flight_ += extent.data.size();
 
-  const auto written =
-      co_await call_write(*extent.writer, range.begin, extent.data, stability, fence);
+  AsyncResult<DataWritten> call =
+      takes_deferred ? write_with_deferred(extent, fence)
+                     : call_write(*extent.writer, range.begin, extent.data, stability, fence);
+  const auto written = co_await call;
 
   bytes_in_flight_ -= extent.data.size();
   in_flight->extent = {};
@@ -444,49 +462,6 @@ Async<void> WriteBehind::commit([[maybe_unused]] std::shared_ptr<Inode> keep_ali
     record_writeback_error(batch.extents.bytes(), committed.error().number);
   }
   advance();
-}
-
-/// Write verifiers have no order, so after any difference the unstable data is sent again (RFC 1813
-/// §3.3.7).
-void WriteBehind::check_write_verifier(WriteVerifier write_verifier) {
-  if (std::exchange(unstable_.write_verifier, write_verifier) != write_verifier &&
-      !unstable_.extents.empty()) {
-    resend(std::exchange(unstable_.extents, {}));
-  }
-}
-
-void WriteBehind::resend(const ExtentMap& extents) {
-  queued_.underlay(extents);
-  send_due_ = true;
-  backing_off_ = ++resends_ > kMaxImmediateResends;
-  if (resends_ == kMaxImmediateResends) {
-    const std::uint64_t file_id = inode_.cache.get().file_id;
-    context_.log(
-        {.level = LogLevel::warn,
-         .event = "verifier_unsteady",
-         .message = fmt::format("the server has said {} times in a row that it lost data of "
-                                "inode {}, which now goes as stable writes; check that it is "
-                                "not restarting, and that only one server answers",
-                                resends_, file_id),
-         .fields = {{"inode", std::to_string(file_id)}}});
-  }
-}
-
-void WriteBehind::record_writeback_error(std::size_t size, int number) {
-  ++errors_.count;
-  errors_.latest = number;
-  inode_.save_state();
-  inode_.cache.changed();
-  inode_.data.invalidate();
-  budget_.lost += size;
-  if (!std::exchange(failing_, true) && number != ESHUTDOWN) {
-    const std::uint64_t file_id = inode_.cache.get().file_id;
-    context_.log({.level = LogLevel::error,
-                  .event = "write_failed",
-                  .message = fmt::format("could not write {} bytes to inode {}: {}", size, file_id,
-                                         describe_errno(number)),
-                  .fields = {{"errno", -number}, {"inode", std::to_string(file_id)}}});
-  }
 }
 
 }  // namespace rpcrdma::client

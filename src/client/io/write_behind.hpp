@@ -16,6 +16,7 @@
 #include "client/io/append_order.hpp"
 #include "client/io/extent_map.hpp"
 #include "client/protocol/data_ops.hpp"
+#include "client/protocol/metadata_ops.hpp"
 
 namespace rpcrdma::client {
 
@@ -72,7 +73,8 @@ class WriteBehind {
   /// then goes as stable writes, and each further resend waits for kCommitDelay.
   static constexpr std::size_t kMaxImmediateResends = 8;
 
-  WriteBehind(Context& context, DataOps& data_ops, WriteBudget& budget, Inode& inode);
+  WriteBehind(Context& context, DataOps& data_ops, MetadataOps& metadata_ops, WriteBudget& budget,
+              Inode& inode);
 
   /// Whether a writer waits for the flushes that are under way. Waiting lets them finish, since
   /// each writer then adds at most one write.
@@ -93,6 +95,14 @@ class WriteBehind {
   /// since data that was sent again afterwards would undo a new size, time or hole.
   using Change = std::function<AsyncResult<MaybeAttributes>(Fence)>;
   AsyncResult<void> change(Interruption* interruption, const Change& call);
+
+  /// Queues a change that leaves the size alone: see write_behind_deferred.cpp. Every flush
+  /// includes it, and its failure is a writeback error. All that are deferred together have one
+  /// user.
+  void defer(const Credentials& user, const AttributeChanges& changes);
+  bool can_defer() const noexcept;
+  bool has_deferred() const noexcept { return deferred_ != nullptr; }
+  void apply_deferred(Attributes& attributes) const;
 
   /// Waits until the server can no longer run a call whose effect on the size is unknown here.
   AsyncResult<void> await_known_size(Interruption* interruption);
@@ -134,13 +144,27 @@ class WriteBehind {
     WriteVerifier write_verifier = 0;
   };
 
+  struct DeferredChange {
+    DeferredChange(Scheduler& scheduler, const Credentials& user)
+        : caller{user}, timer(scheduler) {}
+
+    Caller caller;
+    AttributeChanges changes;
+    bool is_sent = false;  ///< A call with it is in flight.
+    Timer timer;
+    Record saved;
+  };
+
+  AsyncResult<void> run_change(const Change& call);
+  bool has_sent_data() const noexcept { return queued_.empty() && bytes_in_flight_ == 0; }
   std::pair<InFlightRef, Fence> begin_call(ByteRange range);
   void abandon(InFlightCall& in_flight, std::size_t size);
   void end_call(InFlightRef in_flight);
   AsyncResult<void> await_abandoned_calls(Interruption* interruption);
   AsyncResult<void> await_room(Interruption* interruption);
   AsyncResult<DataWritten> call_write(const Caller& caller, std::uint64_t offset,
-                                      const Buffer& data, Stability stability, Fence fence);
+                                      const Buffer& data, Stability stability, Fence fence,
+                                      const AttributeChanges* changes = nullptr);
   bool fenced(ByteRange range) const;
   bool fence_timed_out(const InFlightCall& in_flight) const;
   AsyncResult<void> wait_until_clear(Interruption* interruption, ByteRange range);
@@ -153,12 +177,23 @@ class WriteBehind {
 
   Async<void> send(Extent extent, Stability stability);
   Async<void> commit(std::shared_ptr<Inode> keep_alive);
+
+  // write_behind_failures.cpp
   void check_write_verifier(WriteVerifier write_verifier);
   void resend(const ExtentMap& extents);
   void record_writeback_error(std::size_t size, int number);
 
+  // write_behind_deferred.cpp
+  void save_deferred();
+  Async<void> flush_deferred(std::shared_ptr<Inode> keep_alive);
+  bool is_deferred_due() const;
+  AsyncResult<DataWritten> write_with_deferred(const Extent& extent, Fence fence);
+  Async<void> send_deferred(std::shared_ptr<Inode> keep_alive);
+  void give_up_deferred();
+
   Context& context_;
   DataOps& data_ops_;
+  MetadataOps& metadata_ops_;
   WriteBudget& budget_;
   Inode& inode_;
 
@@ -167,6 +202,7 @@ class WriteBehind {
   std::size_t bytes_in_flight_ = 0;
   Batch unstable_;
   std::optional<Batch> committing_;
+  std::unique_ptr<DeferredChange> deferred_;
 
   std::size_t flushers_ = 0;
   std::size_t committers_ = 0;  ///< Those of the flushers that want stable storage.

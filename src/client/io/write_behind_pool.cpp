@@ -8,7 +8,8 @@ namespace rpcrdma::client {
 
 WriteBehind& WriteBehindPool::of(Inode& inode) {
   if (!inode.writes) {
-    inode.writes = std::make_unique<WriteBehind>(context_, data_ops_, budget_, inode);
+    inode.writes =
+        std::make_unique<WriteBehind>(context_, data_ops_, metadata_ops_, budget_, inode);
   }
   return *inode.writes;
 }
@@ -35,6 +36,15 @@ void WriteBehindPool::inherit(const InodeTable& inodes) {
         inode && !extent.data.empty()) {
       of(*inode).inherit(std::move(extent));
       files.insert(inode->writes.get());
+    }
+  }
+  for (const Record& record : context_.journal().inherit(RecordKind::deferred_change)) {
+    NodeId nodeid = 0;
+    Credentials user;
+    AttributeChanges changes;
+    record.read(nodeid, user, changes);
+    if (const InodePtr inode = inodes.inherited(nodeid)) {
+      of(*inode).defer(user, changes);
     }
   }
   for (WriteBehind* const file : files) {

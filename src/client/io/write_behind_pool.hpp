@@ -13,9 +13,10 @@ namespace rpcrdma::client {
 /// outlive the inodes.
 class WriteBehindPool {
  public:
-  WriteBehindPool(Context& context, DataOps& data_ops)
+  WriteBehindPool(Context& context, DataOps& data_ops, MetadataOps& metadata_ops)
       : context_(context),
         data_ops_(data_ops),
+        metadata_ops_(metadata_ops),
         budget_(context.scheduler, context.settings.write_behind_size) {}
 
   /// Makes it on first use.
@@ -40,6 +41,7 @@ class WriteBehindPool {
  private:
   Context& context_;
   DataOps& data_ops_;
+  MetadataOps& metadata_ops_;
   WriteBudget budget_;
 };
 

@@ -13,7 +13,7 @@ namespace rpcrdma::client {
 /// Raise it for any change that a program of the present layout would misread: to the cells, to a
 /// record's fields other than by adding to their end, or to the kinds of record. A live mount can
 /// be upgraded only to a program that reads its layout.
-inline constexpr std::uint32_t kArenaLayout = 1;
+inline constexpr std::uint32_t kArenaLayout = 2;
 
 /// At the start of the file.
 struct ArenaHeader {

@@ -29,6 +29,10 @@ void visit_fields(Value& value, Wire& wire) {
     wire(value.first, value.last);
   } else if constexpr (std::is_same_v<Plain, RangeLock>) {
     wire(value.range, value.kind);
+  } else if constexpr (std::is_same_v<Plain, timespec>) {
+    wire(value.tv_sec, value.tv_nsec);
+  } else if constexpr (std::is_same_v<Plain, AttributeChanges>) {
+    wire(value.permissions, value.uid, value.gid, value.size, value.accessed, value.modified);
   } else {
     Plain::fields(value, wire);
   }

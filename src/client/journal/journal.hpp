@@ -45,6 +45,8 @@ enum class RecordKind : std::uint8_t {
   directory_handle,
   open_retry,
   mount_point_dentry,
+  delegation,
+  deferred_change,
 };
 
 class Journal;

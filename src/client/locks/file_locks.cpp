@@ -229,13 +229,16 @@ Async<void> FileLocks::acquire(HolderPtr holder, OpenFilePtr file, RangeLock loc
 
 /// If the server does not answer, the attributes stay expired and the next use of them fails.
 Async<void> FileLocks::revalidate(const OpenFile& file, pid_t user) {
-  inode_.cache.expire();
-  // Commit first: reads show queued data in place of the server's, and it may be older than what
-  // the last holder wrote.
-  (void)co_await inode_.make_stable(nullptr);
-  const FileResult<void> fresh = co_await revalidate_size_(*file.opener);
-  if (!fresh) {
-    inode_.data.invalidate();
+  if (!inode_.cache.is_vouched_for()) {
+    inode_.cache.expire();
+
+    // Commit first: reads show queued data in place of the server's, and it may be older than what
+    // the last holder wrote.
+    (void)co_await inode_.make_stable(nullptr);
+    const FileResult<void> fresh = co_await revalidate_size_(*file.opener);
+    if (!fresh) {
+      inode_.data.invalidate();
+    }
   }
   if (context_.pages != nullptr) {
     co_await context_.pages->revalidate(inode_, user);

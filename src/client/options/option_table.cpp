@@ -319,6 +319,8 @@ constexpr auto kRules = std::to_array<OptionRule>({
     {"membudget", "a size of 2M or more, such as 64M", set_memory_budget},
     {"inodes", "a number from 1024 to 1000000000",
      [](Draft& d, Text v) { return set_number(d.cache.max_inodes, v, 1024, 1'000'000'000); }},
+    {"delegations", "a number from 0 to 1000000000",
+     [](Draft& d, Text v) { return set_number(d.connect.max_delegations, v, 0, 1'000'000'000); }},
     {"copy_threads", "a number from 0 to 64",
      [](Draft& d, Text v) { return set_number(d.copy_threads.emplace(), v, 0, 64); }},
     {"silence", kPositiveSeconds,

@@ -54,6 +54,8 @@ OptionList connection_options(const client::ConnectSettings& connect) {
          fmt::format("mountport={}", connect.mount_port.value_or(0)));
   option_list.push_back(fmt::format("rsize={}", connect.read_size));
   option_list.push_back(fmt::format("wsize={}", connect.write_size));
+  add_if(option_list, connect.max_delegations != client::ConnectSettings().max_delegations,
+         fmt::format("delegations={}", connect.max_delegations));
   const char* softness = connect.timeout_error == ETIMEDOUT ? "softerr" : "soft";
   option_list.emplace_back(rpc.max_retries ? softness : "hard");
   option_list.push_back(

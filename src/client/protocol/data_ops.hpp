@@ -26,6 +26,7 @@ struct DataWritten {
   Stability stability = Stability::unstable;
   WriteVerifier write_verifier = 0;
   MaybeAttributes attributes;
+  bool attributes_were_set = false;  ///< See DataOps::write_and_set().
 };
 
 struct Committed {
@@ -45,6 +46,14 @@ class DataOps {
                                          std::uint64_t offset, const Buffer& data,
                                          Stability stability, Fence fence) = 0;
   virtual AsyncResult<Committed> commit(const Caller& caller, const FileHandle& file) = 0;
+
+  /// A stable write, and then in the same call a SETATTR that leaves the size alone, if the
+  /// protocol can do that. Only the write's failure is an error.
+  virtual AsyncResult<DataWritten> write_and_set(const Caller& caller, const FileHandle& file,
+                                                 std::uint64_t offset, const Buffer& data,
+                                                 const AttributeChanges& /*changes*/, Fence fence) {
+    return write(caller, file, offset, data, Stability::stable, std::move(fence));
+  }
 };
 
 }  // namespace rpcrdma::client

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string_view>
 
 #include "client/core/types.hpp"
@@ -10,6 +11,9 @@ namespace rpcrdma::client {
 struct Opened {
   OpenState state = 0;
   AccessResult granted;  ///< What access() would have said.
+
+  /// The whole file, as the attributes describe it, if it was asked for and no larger than that.
+  std::optional<Buffer> contents;
 };
 
 struct OpenedByName {
@@ -34,6 +38,12 @@ class OpenOps {
   /// are not enough.
   virtual AsyncResult<Opened> open_checked(const Caller& caller, const FileHandle& file,
                                            Rights rights);
+
+  /// The same, and a READ of the first `size` bytes too if the protocol can do that.
+  virtual AsyncResult<Opened> open_and_read(const Caller& caller, const FileHandle& file,
+                                            Rights rights, std::size_t /*size*/) {
+    return open_checked(caller, file, rights);
+  }
 
   /// LOOKUP and open_checked() in one call, so that no rename can come between them. The result
   /// always has attributes.

@@ -8,6 +8,7 @@
 #include "client/protocol/acl_ops.hpp"
 #include "client/protocol/data_ops.hpp"
 #include "client/protocol/defaults.hpp"
+#include "client/protocol/delegation_ops.hpp"
 #include "client/protocol/directory_ops.hpp"
 #include "client/protocol/extent_ops.hpp"
 #include "client/protocol/lock_ops.hpp"
@@ -33,6 +34,7 @@ class Protocol : public ServerInfo {
   virtual AclOps& acl_ops() = 0;
   virtual XattrOps& xattr_ops() = 0;
   virtual ExtentOps& extent_ops() = 0;
+  virtual DelegationOps& delegation_ops() { return no_delegations_; }
 
   /// For a successor, once the locks are inherited: joins the server as the same client, and closes
   /// the predecessor's opens that are not `in_use`. Calls wait until that is done.
@@ -44,6 +46,9 @@ class Protocol : public ServerInfo {
 
   /// Fails every call, now and from now on, and releases every fence.
   virtual void shut_down() = 0;
+
+ private:
+  DelegationOps no_delegations_;
 };
 
 }  // namespace rpcrdma::client

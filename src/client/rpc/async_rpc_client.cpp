@@ -50,6 +50,11 @@ AsyncRpcClient::AsyncRpcClient(const RpcEnvironment& network, Url server, Client
     }
     vet(connection, std::move(verdict));
   };
+  options.on_connection_lost = [this] {
+    if (on_connection_lost_) {
+      on_connection_lost_();
+    }
+  };
   client_ = network.make_client(server_, with_lineage(std::move(options)));
 }
 

@@ -70,6 +70,9 @@ class AsyncRpcClient {
   /// Answers the server's calls.
   void serve(Program program) { client_->serve(std::move(program)); }
 
+  /// As ClientOptions::on_connection_lost.
+  void on_connection_lost(Task task) { on_connection_lost_ = std::move(task); }
+
   using Verdict = Function<void(Result<void>)>;
   using Vetter = Function<void(const ConnectionStatus&, Verdict)>;
 
@@ -107,6 +110,7 @@ class AsyncRpcClient {
   TaskGroup settling_;
   Condition closing_;
   Vetter vetter_;
+  Task on_connection_lost_;
   ConnectionId first_connection_ = 0;
   std::vector<Unvetted> unvetted_;  ///< At most one for each path.
   std::unique_ptr<RpcClient> client_;

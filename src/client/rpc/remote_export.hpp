@@ -33,6 +33,7 @@ struct ConnectSettings {
   std::optional<std::uint16_t> mount_port;  ///< None means asking rpcbind, if it comes to that.
   std::size_t read_size = kMaxTransferSize;
   std::size_t write_size = kMaxTransferSize;
+  std::size_t max_delegations = 131072;
   int timeout_error = EIO;  ///< What a call that times out fails with.
   Credentials mounter;
   ClientOptions rpc;

@@ -20,7 +20,7 @@ std::unique_ptr<ClientState> make_client_state(const RpcEnvironment& network,
   return std::make_unique<ClientState>(
       network.scheduler, rpc_client,
       SessionSettings{settings.mounter, settings.timeout_error, total_timeout_of(settings.rpc),
-                      settings.rpc.logger});
+                      settings.rpc.logger, settings.max_delegations});
 }
 
 bool has_several_paths(const ClientOptions& rpc) {

@@ -12,6 +12,7 @@
 #include "client/v3/acl_ops.hpp"
 #include "client/v4/ops/acl_ops.hpp"
 #include "client/v4/ops/data_ops.hpp"
+#include "client/v4/ops/delegation_ops.hpp"
 #include "client/v4/ops/directory_ops.hpp"
 #include "client/v4/ops/extent_ops.hpp"
 #include "client/v4/ops/metadata_ops.hpp"
@@ -66,6 +67,7 @@ class V4Protocol final : public Protocol {
   AclOps& acl_ops() override { return acl_ops_; }
   XattrOps& xattr_ops() override { return xattr_ops_; }
   ExtentOps& extent_ops() override { return extent_ops_; }
+  DelegationOps& delegation_ops() override { return delegation_ops_; }
 
  private:
   AsyncRpcClient& rpc_client_;
@@ -81,7 +83,10 @@ class V4Protocol final : public Protocol {
   V4MetadataOps metadata_ops_{calls_};
   V4DirectoryOps directory_ops_{calls_, session_, client_state_->state.opens(), sizes_,
                                 metadata_ops_};
-  V4OpenOps open_ops_{session_, client_state_->state.opens()};
+  V4OpenOps open_ops_{session_, client_state_->state.opens(), client_state_->state.delegations(),
+                      sizes_};
+  V4DelegationOps delegation_ops_{session_, client_state_->state.opens(),
+                                  client_state_->state.delegations(), sizes_};
   V4DataOps data_ops_{calls_, sizes_};
   V4AclOps acl_ops_{side_acl_ops_, traits_.takes_side_programs};
   V4XattrOps xattr_ops_{calls_, sizes_};

@@ -10,5 +10,5 @@ endif()
 target_link_libraries(rpcrdma_liar PUBLIC rpcrdma_world rpcrdma_client_protocols rpcrdma_nfs)
 
 rpcrdma_add_test(liar
-  SOURCES lying_at_mount_test.cpp lying_server_test.cpp lying_v4_server_test.cpp
+  SOURCES delegation_test.cpp lying_at_mount_test.cpp lying_server_test.cpp lying_v4_server_test.cpp
   USES rpcrdma_liar)

@@ -128,7 +128,7 @@ TEST_F(LyingVersion4Test, CallbacksThatMakeNoSenseAreRefused) {
   EXPECT_EQ(status_of(two, {proper.sessionid, 1, 7}, recall_any), Status::badslot);
   EXPECT_EQ(status_of(two, proper, illegal), Status::op_illegal);
   EXPECT_EQ(status_of(two, proper, sequence), Status::sequence_pos);
-  EXPECT_EQ(status_of(two, proper, recall), Status::bad_stateid);
+  EXPECT_EQ(status_of(two, proper, recall), Status::badxdr);
   EXPECT_EQ(status_of(two, proper, recall_slot), Status::ok) << "down to slot 0, which stays";
 }
 

@@ -49,6 +49,7 @@ void ServerModel::restart() {
   ++stateid_epoch;
   session = 0;
   knows_client = false;
+  delegations.clear();
 }
 
 }  // namespace rpcrdma::liar

@@ -8,12 +8,14 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "nfs/v3/types.hpp"
+#include "nfs/v4/opens.hpp"
 #include "rpcrdma/message.hpp"
 
 namespace rpcrdma::liar {
@@ -46,7 +48,8 @@ struct Claims {
   std::uint32_t lease_seconds = 90;
   std::uint32_t slots = 4;
   std::uint32_t session_flags = 0;
-  bool delegates = false;
+  enum class Delegates : std::uint8_t { never, when_asked, always };
+  Delegates delegates = Delegates::never;
 
   bool operator==(const Claims&) const = default;
 };
@@ -86,6 +89,10 @@ struct ServerModel {
   std::uint64_t last_id = 0;
   std::uint64_t session = 0;  ///< Zero if there is none.
   bool knows_client = false;
+  std::map<std::string, nfs::v4::Stateid>
+      delegations;  ///< The latest of each file, until returned.
+  std::map<nfs::v4::OpenClaimType, int> opens;
+  nfs::v4::Fattr last_set;
 };
 
 /// Sees the results of each procedure or operation, by its number, and may change them.

@@ -43,6 +43,18 @@ struct Run {
                                                                       : Status::bad_stateid;
   }
 
+  v4::OpenDelegation delegate(const v4::Open::Arguments& open) const {
+    using enum Claims::Delegates;
+    const bool is_asked = (open.share_access & v4::kWantMask) != v4::kWantNoDeleg &&
+                          !model.delegations.contains(current);
+    if (model.claims.delegates == never || (model.claims.delegates == when_asked && !is_asked)) {
+      return {};
+    }
+    const bool writes = (open.share_access & v4::kShareWrite) != 0;
+    return {writes ? v4::DelegationType::write : v4::DelegationType::read,
+            model.delegations[current] = new_state()};
+  }
+
   ServerModel& model;
   XdrReader arguments;
   std::string current;
@@ -149,7 +161,10 @@ class Operations {
       out.attributes = run.describe(run.current);
       out.attributes.keep_only(wanted);
     });
-    on<v4::Setattr>([](Run& run, auto&, auto&) { run.change(); });
+    on<v4::Setattr>([](Run& run, auto& in, auto&) {
+      run.change();
+      run.model.last_set = in.attributes;
+    });
     on<v4::Access>([](Run&, auto& in, auto& out) { out.supported = out.access = in.access; });
     on<v4::Getxattr>([](Run& run, auto&, auto& out) { out.value = run.model.claims.link_target; });
     on<v4::Listxattrs>([](Run& run, auto& in, auto& out) {
@@ -183,15 +198,20 @@ class Operations {
   }
 
   void add_state() {
-    agree_to<v4::Close, v4::Delegreturn, v4::FreeStateid, v4::Lockt>();
+    agree_to<v4::Close, v4::FreeStateid, v4::Lockt>();
     on<v4::Open>([](Run& run, auto& in, auto& out) {
       if (in.claim == v4::OpenClaimType::null) {
         run.current = run.model.handle_of(in.name);
         out.cinfo = run.change();
       }
       out.stateid = run.new_state();
-      out.delegation.type =
-          run.model.claims.delegates ? v4::DelegationType::write : v4::DelegationType::none;
+      out.delegation = run.delegate(in);
+      ++run.model.opens[in.claim];
+    });
+    on<v4::Delegreturn>([](Run& run, auto& in, auto& out) {
+      out.status = run.check(in);
+      std::erase_if(run.model.delegations,
+                    [&](const auto& entry) { return entry.second.other == in.other; });
     });
     on<v4::Lock>([](Run& run, auto& in, auto& out) {
       out = {run.check(in.stateid), in.new_lock_owner ? run.new_state() : in.stateid};

@@ -52,8 +52,9 @@ TEST_F(StateTest, AnInterruptedCreateLeavesNothingOpen) {
   await([this] { return server.count(false) == 0; });
 }
 
-TEST_F(StateTest, ADelegationIsGivenBack) {
+TEST_F(StateTest, ADelegationThatWasNotAskedForIsGivenBack) {
   server.delegates = true;
+  settings.max_delegations = 0;
   mount();
   open(a);
   await([this] { return server.runs[Opcode::delegreturn] == 1; });
@@ -77,7 +78,7 @@ TEST_F(StateTest, OtherCallbacksAreRefused) {
   using Callback = nfs::v4::callback::Opcode;
   mount();
   EXPECT_EQ(call_back(Callback::offload), Status::notsupp);
-  EXPECT_EQ(call_back(Callback::getattr), Status::badhandle);
+  EXPECT_EQ(call_back(Callback::getattr), Status::badxdr);
   EXPECT_EQ(call_back(Callback::recall_any), Status::badxdr);
   EXPECT_EQ(call_back(Callback::sequence), Status::sequence_pos);
   EXPECT_EQ(call_back(Callback::notify_lock), Status::badxdr);

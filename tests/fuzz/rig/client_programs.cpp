@@ -141,6 +141,12 @@ AsyncResult<void> Programs::on_directory(const Caller& caller, Order order) {
     co_return co_await files_.remover.rename(caller, *directory, name, *other,
                                              among(kFileNames, variant));
   }
+  if (variant % 2 != 0) {
+    const std::vector<client::SmallFiles::Wanted> wanted{{std::string(name), other}, {"g"}, {"d"}};
+    const auto fetched = co_await files_.small_files.fetch(caller, *directory, wanted);
+    require(!fetched || fetched->size() == wanted.size(), "a fetch accounts for each name");
+    co_return status_of(fetched);
+  }
   co_return co_await list(caller, *directory);
 }
 
@@ -198,7 +204,7 @@ AsyncResult<void> Programs::on_inode(const Caller& caller, Order order) {
   }
   if (order.action == Action::open && S_ISREG(mode)) {
     const auto file = co_await files_.opener.open(
-        caller, *inode, client::rights_to_open(is_odd ? O_RDONLY : O_RDWR));
+        caller, *inode, client::rights_to_open(is_odd ? O_RDONLY : O_RDWR), order.how % 4 > 1);
     co_return keep(file, order);
   }
   if (is_odd) {

@@ -63,11 +63,11 @@ std::string take_name(Input& input) {
 }
 
 void take_claim(Input& input, Claims& claims) {
-  const unsigned which = input.u8() % 14;
+  const unsigned which = input.u8() % 15;
   const std::string name = take_name(input);
   const std::uint32_t word = take_word(input);
   const std::uint64_t large = std::uint64_t{word} << 32 | take_word(input);
-  const std::array<std::function<void()>, 14> changes{
+  const std::array<std::function<void()>, 15> changes{
       [&] { claims.names[word % claims.names.size()] = name; },
       [&] { claims.ending = static_cast<Claims::Ending>(word % 4); },
       [&] { claims.link_target = name; },
@@ -84,10 +84,8 @@ void take_claim(Input& input, Claims& claims) {
       },
       [&] { claims.lease_seconds = word; },
       [&] { claims.slots = word; },
-      [&] {
-        claims.session_flags = 1U << word % 16;
-        claims.delegates = name.empty();
-      }};
+      [&] { claims.session_flags = 1U << word % 16; },
+      [&] { claims.delegates = static_cast<Claims::Delegates>(word % 3); }};
   changes[which]();
 }
 
@@ -110,11 +108,22 @@ void upset(Input& input, liar::LyingServer& server) {
 void call_back(Input& input, liar::LyingServer& server) {
   namespace callback = nfs::v4::callback;
   XdrWriter writer;
-  nfs::Encoder{writer}(
-      callback::CompoundCall{.minorversion = 2, .count = 2}, callback::Opcode::sequence,
-      callback::Sequence::Arguments{.slot = {{server.model.session}, 1}},
-      std::uint32_t{input.u8() % 17U},
-      callback::NotifyLock::Arguments{nfs::v4::FileHandle(bytes_of("f")), {.name = "1"}});
+  nfs::Encoder encode{writer};
+  const auto opcode = static_cast<callback::Opcode>(input.u8() % 17U);
+  const nfs::v4::FileHandle file(bytes_of("f"));
+  encode(callback::CompoundCall{.minorversion = 2, .count = 2}, callback::Opcode::sequence,
+         callback::Sequence::Arguments{.slot = {{server.model.session}, 1}}, opcode);
+  if (opcode == callback::Opcode::recall) {
+    const auto held = server.model.delegations.find("f");
+    const bool is_held = held != server.model.delegations.end();
+    encode(callback::Recall::Arguments{is_held ? held->second : nfs::v4::Stateid(), false, file});
+  } else if (opcode == callback::Opcode::getattr) {
+    encode(callback::Getattr::Arguments{file, {nfs::v4::Attribute::size}});
+  } else if (opcode == callback::Opcode::recall_any) {
+    encode(callback::RecallAny::Arguments{0, {~0U}});
+  } else {
+    encode(callback::NotifyLock::Arguments{file, {.name = "1"}});
+  }
   Message arguments = writer.finish();
   const std::size_t offset = input.u8() * std::size_t{4};
   const Buffer word = nfs::encode(take_word(input)).stream;
@@ -138,6 +147,10 @@ class Script {
     if (has(5) && version != NfsVersion::v3) {
       mount_.settings.versions = client::ConnectSettings().versions;
     }
+    if (has(6)) {
+      server_.model.claims.delegates = Claims::Delegates::when_asked;
+    }
+    mount_.settings.max_delegations = has(7) ? 1 : mount_.settings.max_delegations;
     server_.stops_lying_at_call = kMaxCallsLiedTo;
   }
 
@@ -181,7 +194,7 @@ class Script {
  private:
   void mount() {
     mounted_honestly_ = !std::exchange(tried_to_mount_, true) && server_.lies.empty() &&
-                        server_.model.claims == Claims();
+                        server_.model.claims == Claims{.delegates = server_.model.claims.delegates};
     if (mount_.mount()) {
       programs_.emplace(mount_);
     }
@@ -237,10 +250,11 @@ void add_action(Seed& seed, Action action, unsigned from, unsigned to, unsigned 
   add_step(seed, Step::act, {static_cast<unsigned>(action), from, to, how});
 }
 
-/// Inodes 1 and 2 are a file and a link. The file is open, with a lock and with data queued.
-Seed busy_mount(unsigned transport) {
+/// Inodes 1 and 2 are a file and a link. The file is open, with a lock and with data queued. Most
+/// have a server that delegates.
+Seed busy_mount(unsigned number) {
   Seed seed;
-  add_step(seed.u8(transport).u8(0), Step::mount);
+  add_step(seed.u8(number).u8(number % 5 < 3 ? 64 : 0), Step::mount);
   add_action(seed, Action::lookup, 0, 1, 0);
   add_action(seed, Action::lookup, 0, 2, 3);
   add_action(seed, Action::open, 1, 0, 0);
@@ -267,7 +281,8 @@ std::vector<Seed> make_client_seeds(NfsVersion version) {
   for (unsigned topic = 0; topic < topics; ++topic) {
     const std::array<unsigned, kStepSize - 1> lie{topic % 9, topic, 107, 0, 3};
     Seed& seed = add_step(seeds.emplace_back(busy_mount(topic)), Step::lie, lie);
-    add_step(add_step(seed, Step::call_back, {topic, 255}), Step::claim, {topic, topic, 1});
+    add_step(add_step(seed, Step::call_back, {topic % 2 == 0 ? 4 : topic, 255}), Step::claim,
+             {topic, topic, 1});
     add_step(seed, Step::upset, {topic % 4 == 0 ? topic / 4 % 16 : 0});
     for (unsigned number = topic % 2; number < Programs::kActions; number += 2) {
       add_action(seed, static_cast<Action>(number), number > 6 && number < 13 ? 1 : 0, 3,

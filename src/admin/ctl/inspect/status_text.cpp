@@ -239,6 +239,12 @@ std::string mount_text(const Json& mount) {
   rows.push_back({"calls", fmt::format("{}, {} waiting, {} replayed", show(mount, "calls"),
                                        show(mount, "waiting"), show(mount, "replayed"))});
   rows.push_back({"unwritten", fmt::format("{} bytes", show(mount, "unwritten_bytes"))});
+  if (number_at(mount, "delegations_granted") > 0) {
+    rows.push_back(
+        {"delegations",
+         fmt::format("{} held, of {} granted; {} recalled", show(mount, "delegations"),
+                     show(mount, "delegations_granted"), show(mount, "delegations_recalled"))});
+  }
   if (number_at(mount, "fallbacks") > 0) {
     rows.push_back({"moves to tcp", show(mount, "fallbacks")});
   }

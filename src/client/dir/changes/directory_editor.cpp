@@ -80,6 +80,9 @@ AsyncResult<void> DirectoryEditor::run_removal(const Caller& caller, Inode& file
     file.unlinked = outcome && (file.is_directory() || file.cache.get().links <= 1);
     file.save_state();
     file.cache.changed();
+    if (file.unlinked && file.cache.delegation()) {
+      file.cache.delegation()->give_back();  // The server frees the file only then.
+    }
   }
   --file.removals;
   name_changes_.notify_all();

@@ -42,6 +42,7 @@ KernelCache::KernelCache(Scheduler& scheduler, client::FileSystem& files, Kernel
     : scheduler_(scheduler),
       attributes_(files.attributes),
       reader_(files.reader),
+      small_files_(files.small_files),
       kernel_(kernel),
       fuse_inodes_(fuse_inodes),
       background_(background),
@@ -218,8 +219,13 @@ AsyncResult<Buffer> KernelCache::read_pages(Interruption* interruption,
   }
   const std::uint64_t expected_end = std::min(range.end, fuse_inode->size);
   inode.data.fetched(range);
-  prefetch_for_backward_reader(fuse_inode, file, range);
-  auto data = co_await readahead_.read(interruption, file, range);
+  client::FileResult<Buffer> data = client::FileError{};
+  if (auto contents = file->lost_lock ? std::nullopt : small_files_.read(inode, range)) {
+    data = std::move(*contents);
+  } else {
+    prefetch_for_backward_reader(fuse_inode, file, range);
+    data = co_await readahead_.read(interruption, file, range);
+  }
   last_page_.note_read(*fuse_inode, range);
   // The kernel takes a short READ to mark the new end of the file, unless another request has
   // overtaken the READ. So its size is now unknown.

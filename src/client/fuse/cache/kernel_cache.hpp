@@ -155,6 +155,7 @@ class KernelCache final : public client::PageCache {
   Scheduler& scheduler_;
   client::AttributeRevalidator& attributes_;
   client::FileReader& reader_;
+  client::SmallFiles& small_files_;
   Kernel& kernel_;
   FuseInodeTable& fuse_inodes_;
   BackgroundTasks& background_;

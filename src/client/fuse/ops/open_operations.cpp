@@ -28,8 +28,11 @@ fuse_open_out open_handle(FuseRequest& request, const FuseInodePtr& fuse_inode,
 
 /// Opens the file, and fails with ESTALE if it no longer has the name by which the kernel reached
 /// it.
-AsyncResult<client::OpenFilePtr> open_if_current(FuseRequest& request, client::Rights wanted,
+AsyncResult<client::OpenFilePtr> open_if_current(FuseRequest& request, int flags,
                                                  std::optional<OpenRetries::Retry>& retry) {
+  const client::Rights wanted =
+      (flags & kOpenToExecute) != 0 ? client::kMayExecute : client::rights_to_open(flags);
+  const bool fills_pages = (flags & (O_WRONLY | O_TRUNC | O_DIRECT)) == 0;
   const client::Caller caller = request.caller();
   client::FileSystem& files = request.files();
   OpenRetries& retries = request.mount.retries;
@@ -41,7 +44,7 @@ AsyncResult<client::OpenFilePtr> open_if_current(FuseRequest& request, client::R
                                                     client::AnswerSource::server);
     co_return retry->file;
   }
-  auto file = co_await files.opener.open(caller, *request.inode, wanted);
+  auto file = co_await files.opener.open(caller, *request.inode, wanted, fills_pages);
   if (retry) {
     co_return file;
   }
@@ -63,10 +66,8 @@ Async<void> open_file(FuseRequest request, int flags) {
     co_return request.reply_error(deferred);
   }
   MountState& mount = request.mount;
-  const client::Rights wanted =
-      (flags & kOpenToExecute) != 0 ? client::kMayExecute : client::rights_to_open(flags);
   std::optional<OpenRetries::Retry> retry;
-  auto file = co_await open_if_current(request, wanted, retry);
+  auto file = co_await open_if_current(request, flags, retry);
   if (!file) {
     co_return request.reply_status(file);
   }

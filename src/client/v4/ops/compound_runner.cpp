@@ -29,6 +29,13 @@ AsyncResult<CompoundResult> CompoundRunner::call(const Caller& caller, Compound&
   co_return answer;
 }
 
+Async<void> CompoundRunner::claim_opens(const Caller& caller, const FileHandle& file) {
+  if (state_.delegations().find_usable(file, wire::kShareRead)) {
+    const CallOptions options;
+    co_await state_.opens().claim_all(caller, file, options);
+  }
+}
+
 AsyncResult<CompoundResult> CompoundRunner::call_with_stateids(IoCallers callers,
                                                                const Builder& build, Fence fence) {
   const Caller& caller = callers.writer != nullptr ? *callers.writer : *callers.reader;
@@ -78,8 +85,7 @@ AsyncResult<CompoundResult> CompoundRunner::call_with_stateids(IoCallers callers
     if (callers.reader != nullptr && callers.writer != nullptr) {
       co_await state_.test_stateids(caller);  // The error does not say which stateid was bad.
     } else {
-      state_.locks().revoke(callers.reader != nullptr ? *reading : *writing,
-                            "the server has revoked it");
+      state_.revoke(callers.reader != nullptr ? *reading : *writing);
     }
     if (queued && tries >= kMaxStateTries) {
       session_.busy_log().note(tries * kStateRetryDelay, "an error about state that it granted");

@@ -32,6 +32,10 @@ class CompoundRunner {
   AsyncResult<CompoundResult> call_with_stateids(IoCallers callers, const Builder& build,
                                                  Fence fence);
 
+  /// Call it before a change to who may use the file. The server judges a call that has no open's
+  /// stateid by the file's present mode, so it must first have the opens that were made locally.
+  Async<void> claim_opens(const Caller& caller, const FileHandle& file);
+
  private:
   Session& session_;
   StateManager& state_;

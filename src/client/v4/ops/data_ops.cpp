@@ -34,6 +34,17 @@ AsyncResult<DataWritten> V4DataOps::write(const Caller& caller, const FileHandle
   co_return written;
 }
 
+AsyncResult<DataWritten> V4DataOps::write_and_set(const Caller& caller, const FileHandle& file,
+                                                  std::uint64_t offset, const Buffer& data,
+                                                  const AttributeChanges& changes, Fence fence) {
+  FileResult<DataWritten> written =
+      co_await send_write(caller, file, offset, data, Stability::stable, fence, &changes);
+  if (!written && sizes_.should_retry_write(data.size(), written.error())) {
+    written = co_await write(caller, file, offset, data, Stability::stable, fence);
+  }
+  co_return written;
+}
+
 AsyncResult<Committed> V4DataOps::commit(const Caller& caller, const FileHandle& file) {
   Compound compound(wire::Opcode::commit);
   compound.putfh(file).add<wire::Commit>();
@@ -70,7 +81,8 @@ AsyncResult<DataRead> V4DataOps::send_read(const Caller& caller, const FileHandl
 
 AsyncResult<DataWritten> V4DataOps::send_write(const Caller& caller, const FileHandle& file,
                                                std::uint64_t offset, const Buffer& data,
-                                               Stability stability, Fence fence) {
+                                               Stability stability, Fence fence,
+                                               const AttributeChanges* changes) {
   const auto how =
       stability == Stability::stable ? wire::StableHow::file_sync : wire::StableHow::unstable;
   std::size_t size = 0;
@@ -79,7 +91,11 @@ AsyncResult<DataWritten> V4DataOps::send_write(const Caller& caller, const FileH
     Compound compound(wire::Opcode::write, CacheThis::yes);
     add_pre_op_getattr(compound.putfh(file))
         .add<wire::Write>({state, offset, how, data.slice(0, size)});
-    add_getattr(compound.then_optional());
+    compound.then_optional();
+    if (changes != nullptr && size == data.size()) {
+      compound.add<wire::Setattr>({wire::kAnonymousStateid, to_wire(*changes)});
+    }
+    add_getattr(compound);
     return compound;
   };
   const CompoundRunner::IoCallers callers{.writer = &caller};
@@ -94,8 +110,9 @@ AsyncResult<DataWritten> V4DataOps::send_write(const Caller& caller, const FileH
     co_return FileError{EIO};
   }
   const bool stable = results->committed == wire::StableHow::file_sync;
+  const bool were_set = changes != nullptr && size == data.size() && answer->take<wire::Setattr>();
   co_return DataWritten{results->count, stable ? Stability::stable : Stability::unstable,
-                        results->writeverf, take_attributes(*answer, before)};
+                        results->writeverf, take_attributes(*answer, before), were_set};
 }
 
 }  // namespace rpcrdma::client::v4

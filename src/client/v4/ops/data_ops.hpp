@@ -19,13 +19,16 @@ class V4DataOps final : public DataOps {
   AsyncResult<DataWritten> write(const Caller& caller, const FileHandle& file, std::uint64_t offset,
                                  const Buffer& data, Stability stability, Fence fence) override;
   AsyncResult<Committed> commit(const Caller& caller, const FileHandle& file) override;
+  AsyncResult<DataWritten> write_and_set(const Caller& caller, const FileHandle& file,
+                                         std::uint64_t offset, const Buffer& data,
+                                         const AttributeChanges& changes, Fence fence) override;
 
  private:
   AsyncResult<DataRead> send_read(const Caller& caller, const FileHandle& file,
                                   std::uint64_t offset, std::size_t size);
   AsyncResult<DataWritten> send_write(const Caller& caller, const FileHandle& file,
                                       std::uint64_t offset, const Buffer& data, Stability stability,
-                                      Fence fence);
+                                      Fence fence, const AttributeChanges* changes = nullptr);
 
   CompoundRunner& calls_;
   MessageSizes& sizes_;

@@ -32,6 +32,9 @@ AsyncResult<MaybeAttributes> V4MetadataOps::set_attributes(const Caller& caller,
     add_getattr(compound.add<wire::Setattr>({state, to_wire(changes)}).then_optional());
     return compound;
   };
+  if (changes.permissions || changes.uid || changes.gid) {
+    co_await calls_.claim_opens(caller, file);
+  }
   Caller writer = caller;
   writer.open_state = changes.size ? caller.open_state : 0;
   const CompoundRunner::IoCallers callers{.writer = &writer};

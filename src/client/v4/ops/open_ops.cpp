@@ -21,19 +21,36 @@ Async<void> V4OpenOps::close(const Caller& caller, const FileHandle& /*file*/) {
 
 AsyncResult<Opened> V4OpenOps::open_checked(const Caller& caller, const FileHandle& file,
                                             Rights rights) {
-  const auto found = co_await open_with_attributes(caller, file, "", rights);
-  co_return found ? FileResult<Opened>(found->opened) : found.error();
+  return open_and_read(caller, file, rights, 0);
+}
+
+AsyncResult<Opened> V4OpenOps::open_and_read(const Caller& caller, const FileHandle& file,
+                                             Rights rights, std::size_t size) {
+  if ((rights & kMayWrite) != 0) {
+    co_await delegations_.make_way_for_writer(caller.interruption, file);
+  }
+  size = size + kStatResultsSize <= sizes_.limits().read_size ? size : 0;
+  auto found = co_await open_with_attributes(caller, file, "", rights, size);
+  if (!found && size > 0 && found.error().undeliverable) {
+    (void)sizes_.should_retry_read(size, found.error());
+    found = co_await open_with_attributes(caller, file, "", rights, 0);
+  }
+  if (!found) {
+    co_return found.error();
+  }
+  co_return std::move(found->opened);
 }
 
 AsyncResult<OpenedByName> V4OpenOps::open_by_name(const Caller& caller, const FileHandle& directory,
                                                   std::string_view name, Rights rights) {
-  return open_with_attributes(caller, directory, name, rights);
+  return open_with_attributes(caller, directory, name, rights, 0);
 }
 
 /// With no name, `place` is the file, and otherwise its directory.
 AsyncResult<OpenedByName> V4OpenOps::open_with_attributes(const Caller& caller,
                                                           const FileHandle& place,
-                                                          std::string_view name, Rights rights) {
+                                                          std::string_view name, Rights rights,
+                                                          std::size_t read_size) {
   const OpenPtr open = opens_.prepare(caller, rights);
   wire::Open::Arguments arguments = Opens::arguments_for(*open);
   const bool by_name = !name.empty();
@@ -48,6 +65,11 @@ AsyncResult<OpenedByName> V4OpenOps::open_with_attributes(const Caller& caller,
     add_getfh(compound);
   }
   add_getattr(compound.add<wire::Access>({v3::access_to_ask(false)}));
+  if (read_size > 0) {
+    compound.then_optional()
+        .add<wire::Read>({wire::kCurrentStateid, 0, static_cast<std::uint32_t>(read_size)}, 16)
+        .expect_bulk(read_size);
+  }
   const CallOptions options{.fence = opens_.undo_if_unaccounted(open, place, name)};
   FileResult<CompoundResult> answer = co_await session_.call(caller, compound, options);
   const auto results = take_open(answer, *open);
@@ -68,7 +90,18 @@ AsyncResult<OpenedByName> V4OpenOps::open_with_attributes(const Caller& caller,
   }
   OpenedByName opened{*file,
                       {open->number, {v3::rights_from_access(access->access, false), attributes}}};
+  if (read_size > 0) {
+    opened.opened.contents = take_contents(*answer, attributes);
+  }
   co_return opened;
+}
+
+std::optional<Buffer> take_contents(CompoundResult& answer, const MaybeAttributes& attributes) {
+  const auto results = answer.take<wire::Read>();
+  if (!results || !attributes || results->data.size() != attributes->size) {
+    return std::nullopt;
+  }
+  return Buffer::copy_of(results->data.bytes());
 }
 
 FileResult<wire::Open::Results> take_open(FileResult<CompoundResult>& answer, HeldOpen& open) {

@@ -43,10 +43,13 @@ class CallbackRun {
     if (is_first != (opcode == sequence)) {
       return conclude(is_first ? Status::op_not_in_session : Status::sequence_pos);
     }
+    if (opcode == getattr) {
+      return give_attributes();
+    }
     return is_first ? begin_sequence() : conclude(run(opcode));
   }
 
-  /// Every callback that we act on is a hint, and may run twice. So no sequence number is kept.
+  /// Every callback that we act on may run twice. So no sequence number is kept.
   Status begin_sequence() {
     const auto call = nfs::decode<callback::Sequence::Arguments>(arguments_);
     if (!call) {
@@ -63,6 +66,19 @@ class CallbackRun {
     return Status::ok;
   }
 
+  Status give_attributes() {
+    const auto call = nfs::decode<callback::Getattr::Arguments>(arguments_);
+    const auto view = call ? targets_->delegations.view(from_wire(call->file)) : std::nullopt;
+    if (!view) {
+      return conclude(call ? Status::badhandle : Status::badxdr);
+    }
+    callback::Getattr::Results results{
+        .attributes = {.change = view->change_attr, .size = view->size}};
+    results.attributes.keep_only(call->attr_request);
+    nfs::Encoder{results_}(results);
+    return Status::ok;
+  }
+
   Status run(callback::Opcode opcode) {
     switch (opcode) {
       case callback::Opcode::notify_lock:
@@ -75,15 +91,19 @@ class CallbackRun {
           targets_->session.limit_slots(recall->target_highest_slotid);
         }
         break;
-      // We hold no delegation: any that the server gives is already on its way back.
       case callback::Opcode::recall_any:
-        (void)arguments_.get_u32();
-        (void)nfs::decode<wire::Bitmap>(arguments_);
+        if (const auto recall = nfs::decode<callback::RecallAny::Arguments>(arguments_)) {
+          const std::uint32_t mask = recall->type_mask.empty() ? 0 : recall->type_mask.front();
+          targets_->delegations.recall_any(recall->objects_to_keep,
+                                           (mask & callback::kRecallAnyRead) != 0,
+                                           (mask & callback::kRecallAnyWrite) != 0);
+        }
         break;
       case callback::Opcode::recall:
-        return Status::bad_stateid;
-      case callback::Opcode::getattr:
-        return Status::badhandle;
+        if (const auto recall = nfs::decode<callback::Recall::Arguments>(arguments_)) {
+          return targets_->delegations.recall(from_wire(recall->file), recall->stateid);
+        }
+        break;
       default:
         return Status::notsupp;
     }

@@ -15,6 +15,7 @@ inline constexpr std::uint32_t kMaxCallbackOperations = 8;
 struct CallbackTargets {
   Session& session;
   Locks& locks;
+  Delegations& delegations;
 };
 
 /// Answers the server's calls (RFC 8881 §20), for as long as `targets` lives.

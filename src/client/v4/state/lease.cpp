@@ -27,7 +27,7 @@ constexpr std::uint32_t kLargestMessage = kMaxTransferSize + 4096;
 constexpr wire::ChannelAttrs kWantedLimits{.maxrequestsize = kLargestMessage,
                                            .maxresponsesize = kLargestMessage,
                                            .maxresponsesize_cached = 3072,
-                                           .maxoperations = 34,
+                                           .maxoperations = 128,
                                            .maxrequests = 128};
 
 /// Less than this could not carry our longest COMPOUND, or a page of data.
@@ -64,6 +64,18 @@ Error session_refusal(std::string_view operation, Status status) {
                       static_cast<std::uint32_t>(status))};
 }
 
+wire::CreateSession::Arguments create_session_arguments(wire::ClientId client,
+                                                        std::uint32_t sequence) {
+  wire::CreateSession::Arguments arguments{.clientid = client,
+                                           .sequenceid = sequence,
+                                           .flags = wire::kCreateSessionConnBackChan,
+                                           .fore_chan_attrs = kWantedLimits,
+                                           .back_chan_attrs = kCallbackLimits,
+                                           .callbacks = {.cb_program = kCallbackProgram}};
+  arguments.callbacks.sec_parms.push_back({.flavor = wire::CallbackFlavor::sys});
+  return arguments;
+}
+
 Error lost_again() { return {ErrorCode::unreachable, ECONNRESET, "the server lost the session"}; }
 
 /// False for a server that is merely unreachable or busy.
@@ -78,12 +90,21 @@ Lease::Lease(AsyncRpcClient& rpc_client, Session& session, StateManager& state)
     : rpc_client_(rpc_client),
       session_(session),
       state_(state),
-      callback_targets_(std::make_shared<CallbackTargets>(CallbackTargets{session, state.locks()})),
+      callback_targets_(std::make_shared<CallbackTargets>(
+          CallbackTargets{session, state.locks(), state.delegations()})),
       co_ownerid_(new_co_ownerid()),
       co_verifier_(seeded_at_random()()),
       renewal_(session.scheduler()) {
   session_.set_recovery_handler(*this);
   rpc_client_.serve(callback_program(callback_targets_));
+
+  // The server may have stopped, and then nothing keeps its own programs from the files.
+  rpc_client_.on_connection_lost([weak = std::weak_ptr(callback_targets_)] {
+    if (const std::shared_ptr<CallbackTargets> targets = weak.lock()) {
+      targets->delegations.doubt();
+    }
+  });
+  state_.delegations().set_lease_length(length_);
 }
 
 Async<Result<void>> Lease::begin(std::uint32_t minor_version) {
@@ -159,13 +180,7 @@ Async<Result<void>> Lease::create_session(const Caller& task) {
     (void)co_await session_.call_sessionless<wire::DestroySession>(task.interruption, old,
                                                                    kStepDeadline);
   }
-  wire::CreateSession::Arguments arguments{.clientid = *client_,
-                                           .sequenceid = create_session_sequence_,
-                                           .flags = wire::kCreateSessionConnBackChan,
-                                           .fore_chan_attrs = kWantedLimits,
-                                           .back_chan_attrs = kCallbackLimits,
-                                           .callbacks = {.cb_program = kCallbackProgram}};
-  arguments.callbacks.sec_parms.push_back({.flavor = wire::CallbackFlavor::sys});
+  const auto arguments = create_session_arguments(*client_, create_session_sequence_);
   const auto results = co_await session_.call_sessionless<wire::CreateSession>(
       task.interruption, arguments, kStepDeadline);
   if (!results) {
@@ -190,6 +205,7 @@ Async<Result<void>> Lease::create_session(const Caller& task) {
     co_return Error{ErrorCode::bad_reply, EPROTO, "the server's sessions are too small to use"};
   }
   limits.maxrequests = std::min(limits.maxrequests, kWantedLimits.maxrequests);
+  limits.maxoperations = std::min(limits.maxoperations, kWantedLimits.maxoperations);
   has_backchannel_ = (results->flags & wire::kCreateSessionConnBackChan) != 0;
   session_.install(results->sessionid, limits);
   save();
@@ -232,6 +248,7 @@ Async<Result<void>> Lease::restore_state(const Caller& task) {
 }
 
 void Lease::on_session_lost() {
+  state_.delegations().doubt();
   if (!std::exchange(recovering_, true)) {
     session_.in_background([this](const Caller& task) { return recover(task); });
   }
@@ -305,6 +322,7 @@ void Lease::note_length(const wire::Fattr& attributes) {
   constexpr std::uint32_t kLongestSeconds = 3600;
   if (attributes.lease_time) {
     length_ = std::chrono::seconds(std::clamp(*attributes.lease_time, 1U, kLongestSeconds));
+    state_.delegations().set_lease_length(length_);
     save();
   }
 }
@@ -342,10 +360,13 @@ void Lease::on_status_flags(std::uint32_t flags) {
                                      wire::kSeqAdminStateRevoked;
   constexpr std::uint32_t kNoCallbacks =
       wire::kSeqCbPathDown | wire::kSeqCbPathDownSession | wire::kSeqBackchannelFault;
-  const TimePoint now = session_.scheduler().now();
-  if (recovering_) {
+  constexpr std::uint32_t kUnsound =
+      kRevoked | kNoCallbacks | wire::kSeqRecallableStateRevoked | wire::kSeqRestartReclaimNeeded;
+  state_.delegations().set_sound(has_backchannel_ && (flags & kUnsound) == 0);
+  if (flags == 0 || recovering_) {
     return;
   }
+  const TimePoint now = session_.scheduler().now();
   if ((flags & wire::kSeqRestartReclaimNeeded) != 0) {
     client_.reset();
     session_.lose();
@@ -367,22 +388,60 @@ Async<void> Lease::end() {
   const Scheduler& clock = session_.scheduler();
   const TimePoint deadline = clock.now() + kDestroyTimeout;
   if (!recovering_) {
-    co_await state_.opens().close_all(deadline);
+    state_.opens().close_all();
+    state_.delegations().give_back_all();
+    co_await state_.releases().drain(deadline - kDestroyTimeout / 2);
+    state_.releases().abandon_returns();
+    co_await state_.releases().drain(deadline - kDestroyTimeout / 4);
   }
   // A healthy session is not stopped yet, since only a connection that is bound to it may destroy
   // it.
   if (std::exchange(recovering_, true)) {
     session_.stop();
   }
+  const bool is_busy = co_await destroy(deadline);
+  if (is_busy) {
+    co_await restart_as_new_client(deadline);
+    (void)co_await destroy(deadline);
+  }
+  co_await session_.finish();
+}
+
+/// True if the server refuses because it still has state of ours.
+Async<bool> Lease::destroy(TimePoint deadline) {
+  const Scheduler& clock = session_.scheduler();
   if (const std::optional<wire::SessionId> id = std::exchange(latest_session_, std::nullopt)) {
     (void)co_await session_.call_sessionless<wire::DestroySession>(nullptr, *id,
                                                                    deadline - clock.now());
   }
-  if (const std::optional<wire::ClientId> client = std::exchange(client_, std::nullopt)) {
-    (void)co_await session_.call_sessionless<wire::DestroyClientid>(nullptr, *client,
-                                                                    deadline - clock.now());
+  const std::optional<wire::ClientId> client = std::exchange(client_, std::nullopt);
+  if (!client) {
+    co_return false;
   }
-  co_await session_.finish();
+  const auto results = co_await session_.call_sessionless<wire::DestroyClientid>(
+      nullptr, *client, deadline - clock.now());
+  co_return results && results->status == Status::clientid_busy;
+}
+
+/// A server drops all the state of a client that has restarted (RFC 8881 §8.4.1). That ends the
+/// delegations that there was no time to return, and any whose grant never reached us. Otherwise
+/// they would hold other clients up for a lease.
+Async<void> Lease::restart_as_new_client(TimePoint deadline) {
+  const Scheduler& clock = session_.scheduler();
+  ++co_verifier_;
+  const wire::ExchangeId::Arguments identity = exchange_id_arguments();
+  const auto client = co_await session_.call_sessionless<wire::ExchangeId>(nullptr, identity,
+                                                                           deadline - clock.now());
+  if (!client || client->status != Status::ok) {
+    co_return;
+  }
+  client_ = client->clientid;
+  const auto arguments = create_session_arguments(client->clientid, client->sequenceid);
+  const auto created = co_await session_.call_sessionless<wire::CreateSession>(
+      nullptr, arguments, deadline - clock.now());
+  if (created && created->status == Status::ok) {
+    latest_session_ = created->sessionid;
+  }
 }
 
 }  // namespace rpcrdma::client::v4

@@ -57,6 +57,8 @@ class Lease final : Session::RecoveryHandler {
   void note_length(const wire::Fattr& attributes);
   Async<void> test_stateids(const Caller& task);
   wire::ExchangeId::Arguments exchange_id_arguments() const;
+  Async<bool> destroy(TimePoint deadline);
+  Async<void> restart_as_new_client(TimePoint deadline);
 
   // lease_saving.cpp
   struct Saved;

@@ -50,11 +50,14 @@ void Lease::inherit(FileHandle root) {
   recovering_ = is_rejoining_ = true;
   session_.set_minor_version(saved.minor_version);
   session_.inherit(saved.epoch, saved.limits);
+  state_.delegations().set_lease_length(length_);
+  state_.delegations().inherit();
   state_.opens().inherit();
   state_.locks().inherit();
 }
 
 void Lease::take_over() {
+  state_.delegations().give_back_all();
   session_.in_background([this](const Caller& task) { return rejoin(task); });
   session_.in_background([this](const Caller& task) { return renew(task); });
 }

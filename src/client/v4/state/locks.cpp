@@ -35,11 +35,6 @@ std::optional<RangeLock> conflicting_lock(const wire::LockDenied& conflict) {
 
 }  // namespace
 
-bool is_stateid_error(Status status) {
-  return status == Status::bad_stateid || status == Status::stale_stateid ||
-         status == Status::expired || status == Status::admin_revoked;
-}
-
 struct Locks::Change {
   HolderPtr holder;
   Credentials credentials;
@@ -47,8 +42,10 @@ struct Locks::Change {
   std::optional<FileResult<void>> outcome;
 };
 
-Locks::Locks(Session& session, Opens& opens)
+Locks::Locks(Session& session, Releases& releases, Delegations& delegations, Opens& opens)
     : session_(session),
+      releases_(releases),
+      delegations_(delegations),
       opens_(opens),
       noticed_(session.scheduler()),
       change_ended_(session.scheduler()) {}
@@ -132,6 +129,13 @@ Async<void> Locks::run_change(const Caller& task, std::shared_ptr<Change> change
 
 AsyncResult<void> Locks::acquire(const Caller& caller, HolderPtr holder, OpenPtr through,
                                  RangeLock lock) {
+  if (lock_locally(*holder, through, lock)) {
+    co_return {};
+  }
+  const FileResult<void> claimed = co_await claim(caller, holder);
+  if (!claimed) {
+    co_return claimed;
+  }
   for (int tries = 0; tries < kMaxLockTries;) {
     const FileResult<void> opened = co_await ensure_open(caller, *holder, through, lock.kind);
     if (!opened || through->lost_lock) {
@@ -175,7 +179,7 @@ AsyncResult<void> Locks::ensure_open(const Caller& caller, Holder& holder, const
     holder.open = through;
   }
   HeldOpen& open = *holder.open;
-  const std::uint32_t needed = kind == LockKind::shared ? wire::kShareRead : wire::kShareWrite;
+  const std::uint32_t needed = access_for(kind);
   if (opens_.is_current(open.stateid) && (open.access & needed) != 0) {
     co_return {};
   }
@@ -225,8 +229,7 @@ AsyncResult<CompoundResult> Locks::send_lock(const Caller& caller, Holder& holde
     }
     if (answer->epoch == session_.epoch()) {
       holder.stateid = HeldStateid::of(results->stateid, answer->epoch);
-      session_.journal().save(holder.saved, RecordKind::lock_stateid, holder.file, holder.owner,
-                              holder.open->number, holder.stateid);
+      save(holder);
     }
   }
   co_return answer;
@@ -279,6 +282,9 @@ AsyncResult<void> Locks::send_unlock(const Caller& caller, HolderPtr holder, Loc
 
 AsyncResult<std::optional<RangeLock>> Locks::test_lock(const Caller& caller, const FileHandle& file,
                                                        LockOwner owner, RangeLock lock) {
+  if (delegations_.is_trusted(file, access_for(lock.kind))) {
+    co_return std::optional<RangeLock>();
+  }
   const auto type = lock.kind == LockKind::shared ? wire::LockType::read : wire::LockType::write;
   Compound compound(wire::Opcode::lockt);
   compound.putfh(file).add<wire::Lockt>(
@@ -315,11 +321,17 @@ void Locks::inherit() {
   for (Record& record : session_.journal().inherit(RecordKind::lock_stateid)) {
     const auto holder = std::make_shared<Holder>();
     OpenState open = 0;
-    record.read(holder->file, holder->owner, open, holder->stateid);
+    record.read(holder->file, holder->owner, open, holder->stateid, holder->is_local,
+                holder->first_claim);
     holder->open = opens_.find(open);
     holder->saved = std::move(record);
     if (holder->open) {
       holders_[Key(holder->file, holder->owner)] = holder;
+    }
+    if (holder->open && holder->is_local) {
+      // It takes the holder's first turn, and waits for the session.
+      session_.in_background(
+          [this, holder](const Caller& task) { return claim_in_turn(task, holder); });
     }
   }
 }
@@ -353,6 +365,9 @@ AsyncResult<Status> Locks::reclaim(const Caller& task, HolderPtr holder) {
       co_return answer->status();
     }
   }
+  if (std::exchange(holder->is_local, false)) {
+    save(*holder);
+  }
   co_return Status::ok;
 }
 
@@ -376,9 +391,7 @@ void Locks::lose(Holder& holder, std::string_view cause) {
 
 Locks::HolderPtr Locks::lock_for_io(const HeldOpen& open, std::uint32_t access) const {
   HolderPtr best;
-  for (auto next = holders_.empty() ? holders_.end() : holders_.lower_bound(Key(open.file, 0));
-       next != holders_.end() && next->first.first == open.file; ++next) {
-    const HolderPtr& holder = next->second;
+  for (const auto& [key, holder] : holders_of(open.file)) {
     if (!holder->held.empty() && opens_.is_current(holder->stateid) &&
         (holder->open->access & access) != 0 &&
         (!best || (holder->open.get() == &open && best->open.get() != &open))) {
@@ -393,9 +406,9 @@ void Locks::revoke(const HeldStateid& stateid, std::string_view cause) {
     return;
   }
   for (const HolderPtr& holder : all()) {
-    if (holder->stateid == stateid || holder->open->stateid == stateid) {
+    if (holder->stateid == stateid || (holder->open->stateid == stateid && !holder->is_local)) {
       if (const HeldStateid own = std::exchange(holder->stateid, {}); own != stateid) {
-        session_.in_background([this, own](const Caller& task) { return free_stateid(task, own); });
+        releases_.free_stateid(own);
       }
       lose(*holder, cause);
     }
@@ -405,17 +418,20 @@ void Locks::revoke(const HeldStateid& stateid, std::string_view cause) {
       open->stateid = {};
     }
   }
-  session_.in_background(
-      [this, stateid](const Caller& task) { return free_stateid(task, stateid); });
+  releases_.free_stateid(stateid);
 }
 
-/// The server goes on reporting revoked state until it gets FREE_STATEID (RFC 8881 §18.38).
-Async<void> Locks::free_stateid(const Caller& task, HeldStateid stateid) {
-  if (opens_.is_current(stateid)) {
-    Compound compound(wire::Opcode::free_stateid);
-    compound.add<wire::FreeStateid>(stateid.value);
-    (void)co_await session_.call(task, compound);
+void Locks::save(Holder& holder) {
+  session_.journal().save(holder.saved, RecordKind::lock_stateid, holder.file, holder.owner,
+                          holder.open->number, holder.stateid, holder.is_local, holder.first_claim);
+}
+
+std::ranges::subrange<std::map<Locks::Key, Locks::HolderPtr>::const_iterator> Locks::holders_of(
+    const FileHandle& file) const {
+  if (holders_.empty()) {
+    return {holders_.end(), holders_.end()};
   }
+  return {holders_.lower_bound(Key(file, 0)), holders_.upper_bound(Key(file, ~LockOwner{0}))};
 }
 
 std::vector<Locks::HolderPtr> Locks::all() const {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <ranges>
 #include <set>
 #include <string_view>
 #include <utility>
@@ -34,11 +35,15 @@ class Locks final : public LockOps {
     std::uint64_t changes_ended = 0;
     Record saved;  ///< Without `held`, which a successor takes from FileLocks.
 
+    bool is_local = false;  ///< `held` was taken under a delegation, and is not yet claimed.
+    std::optional<RangeLock> first_claim;  ///< The first of them that a claim has sent.
+
     bool has_something_to_lose() const noexcept { return unlocking || !held.empty(); }
+    bool has_local_locks() const noexcept { return is_local && !held.empty(); }
   };
   using HolderPtr = std::shared_ptr<Holder>;
 
-  Locks(Session& session, Opens& opens);
+  Locks(Session& session, Releases& releases, Delegations& delegations, Opens& opens);
 
   AsyncResult<void> lock(const Caller& caller, const FileHandle& file, LockOwner owner,
                          RangeLock lock) override;
@@ -74,6 +79,11 @@ class Locks final : public LockOps {
 
   std::vector<HolderPtr> all() const;
 
+  // For locks that were taken under a delegation: see locks_local.cpp.
+  bool has_local_locks(const FileHandle& file) const;
+  void lose_local_locks(const FileHandle& file);
+  Async<void> claim_all(const Caller& task, const FileHandle& file);
+
  private:
   using Key = std::pair<FileHandle, LockOwner>;
   using Work = Function<AsyncResult<void>(const Caller&)>;
@@ -91,9 +101,23 @@ class Locks final : public LockOps {
                                 bool forget);
   AsyncResult<CompoundResult> send_lock(const Caller& caller, Holder& holder, RangeLock lock,
                                         bool reclaim);
-  Async<void> free_stateid(const Caller& task, HeldStateid stateid);
+  void save(Holder& holder);
+  std::ranges::subrange<std::map<Key, HolderPtr>::const_iterator> holders_of(
+      const FileHandle& file) const;
+  static std::uint32_t access_for(LockKind kind) noexcept {
+    return kind == LockKind::shared ? wire::kShareRead : wire::kShareWrite;
+  }
+
+  // locks_local.cpp
+  bool lock_locally(Holder& holder, const OpenPtr& through, RangeLock lock);
+  Async<void> claim_in_turn(const Caller& task, HolderPtr holder);
+  AsyncResult<void> claim(const Caller& caller, HolderPtr holder);
+  Async<bool> send_claims(const Caller& caller, const HolderPtr& holder);
+  Async<bool> is_still_delegated(const Caller& caller, const FileHandle& file);
 
   Session& session_;
+  Releases& releases_;
+  Delegations& delegations_;
   Opens& opens_;
   std::map<Key, HolderPtr> holders_;
   std::set<Key> notices_;
@@ -101,8 +125,5 @@ class Locks final : public LockOps {
   Condition change_ended_;
   LostLocksHandler on_lost_;
 };
-
-/// Whether the status means that the server does not accept the stateid that it was given.
-bool is_stateid_error(Status status);
 
 }  // namespace rpcrdma::client::v4

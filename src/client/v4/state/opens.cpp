@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "client/v4/conversions.hpp"
+
 namespace rpcrdma::client::v4 {
 namespace {
 
-/// How long a CLOSE waits for others to share its call.
-constexpr Duration kLinger = std::chrono::milliseconds(5);
 constexpr std::size_t kMaxFilesInACall = 16;
 constexpr std::size_t kReclaimCallsAtOnce = 8;
 
@@ -16,29 +16,32 @@ constexpr std::size_t kOpenResultsSize = 384;
 }  // namespace
 
 struct Opens::Reclaims {
-  Reclaims(Scheduler& scheduler, CallOptions wanted)
-      : options(std::move(wanted)), caller_ended(scheduler) {}
+  Reclaims(Scheduler& scheduler, wire::OpenClaimType how, CallOptions wanted)
+      : claim(how), options(std::move(wanted)), caller_ended(scheduler) {}
 
+  wire::OpenClaimType claim;
   CallOptions options;
   std::deque<OpenPtr> left;
   std::size_t callers = 0;
   Condition caller_ended;
 };
 
-Opens::Opens(Session& session)
-    : session_(session), linger_(session.scheduler()), closed_(session.scheduler()) {}
-
 OpenPtr Opens::prepare(const Caller& caller, Rights rights) {
   const bool writes = (rights & kMayWrite) != 0;
   const bool reads = !writes || (rights & kMayRead) != 0;
-  return std::make_shared<HeldOpen>(
-      HeldOpen{.number = ++last_number_,
-               .opener = caller.credentials,
-               .access = (reads ? wire::kShareRead : 0) | (writes ? wire::kShareWrite : 0)});
+  auto open = std::make_shared<HeldOpen>();
+  open->number = ++last_number_;
+  open->opener = caller.credentials;
+  open->access = (reads ? wire::kShareRead : 0) | (writes ? wire::kShareWrite : 0);
+  open->wants_delegation = delegations_.are_wanted();
+  open->ticket = delegations_.ticket();
+  return open;
 }
 
 wire::Open::Arguments Opens::arguments_for(const HeldOpen& open) {
-  return {.share_access = open.access | wire::kWantNoDeleg,
+  const std::uint32_t kind =
+      (open.access & wire::kShareWrite) != 0 ? wire::kWantWriteDeleg : wire::kWantReadDeleg;
+  return {.share_access = open.access | (open.wants_delegation ? kind : wire::kWantNoDeleg),
           .owner = {.name = std::to_string(open.number)},
           .claim = wire::OpenClaimType::fh};
 }
@@ -60,54 +63,107 @@ Fence Opens::undo_if_unaccounted(const OpenPtr& open, const FileHandle& place,
 }
 
 /// An OPEN by the same owner gives the same stateid whether or not the first one ran, so this opens
-/// the file again and closes it.
+/// the file again and closes it. A server may also repeat the delegation that it granted.
 Async<void> Opens::undo(const Caller& task, OpenPtr open, FileHandle place, std::string name) {
   co_await session_.pause(task.interruption, Duration::zero());
   wire::Open::Arguments arguments = arguments_for(*open);
   arguments.claim = name.empty() ? wire::OpenClaimType::fh : wire::OpenClaimType::null;
   arguments.name = std::move(name);
   Compound compound(wire::Opcode::close, CacheThis::yes);
-  add_open(compound.putfh(place), arguments).add<wire::Close>({.stateid = wire::kCurrentStateid});
+  add_getfh(add_open(compound.putfh(place), arguments))
+      .add<wire::Close>({.stateid = wire::kCurrentStateid});
   const Caller opener{.credentials = open->opener, .interruption = task.interruption};
   const CallOptions options{.revision = session_.revision()};
-  (void)co_await session_.call(opener, compound, options);
+  FileResult<CompoundResult> answer = co_await session_.call(opener, compound, options);
+  const auto results = answer ? answer->take<wire::Open>() : std::nullopt;
+  if (std::optional<FileHandle> file = results ? take_handle(*answer) : std::nullopt) {
+    open->file = std::move(*file);
+    delegations_.note({*open, 0, results->delegation, answer->epoch});
+  }
+}
+
+void Opens::add(const OpenPtr& open) {
+  open->accounted_for = true;
+  opens_.emplace(open->number, open);
+  by_file_.emplace(open->file, open->number);
 }
 
 void Opens::adopt(const OpenPtr& open, const wire::Open::Results& results, Epoch epoch) {
-  open->accounted_for = true;
-  opens_.emplace(open->number, open);
-  note(open, results, epoch);
+  add(open);
+  if (const Delegations::HeldPtr earlier = delegations_.find(open->file)) {
+    earlier->was_used = true;
+  }
+  note(open, results, epoch, true);
 }
 
-void Opens::note(const OpenPtr& open, const wire::Open::Results& results, Epoch epoch) {
+void Opens::adopt_closed(const OpenPtr& open, const wire::Open::Results& results, Epoch epoch,
+                         bool is_closed) {
+  if (is_closed) {
+    delegations_.note({*open, open->number, results.delegation, epoch, open->ticket, true});
+  } else {
+    adopt(open, results, epoch);
+    close(open->number);
+  }
+}
+
+OpenState Opens::open_locally(const Caller& caller, const FileHandle& file, Rights rights) {
+  const OpenPtr open = prepare(caller, rights);
+  open->file = file;
+  add(open);
+  save(*open);
+  return open->number;
+}
+
+void Opens::note(const OpenPtr& open, const wire::Open::Results& results, Epoch epoch,
+                 bool is_first) {
   if (epoch >= open->stateid.epoch) {
     open->stateid = HeldStateid::of(results.stateid, epoch);
   }
   save(*open);
-  const wire::OpenDelegation& delegation = results.delegation;
-  if (delegation.type == wire::DelegationType::read ||
-      delegation.type == wire::DelegationType::write) {
-    session_.in_background([this, open, id = delegation.stateid](const Caller& task) {
-      return return_delegation(task, open, id);
-    });
+  // The reply to a claim may repeat the delegation that it was made under.
+  const Delegations::HeldPtr known = is_first ? nullptr : delegations_.find(open->file);
+  if (!known || known->stateid != HeldStateid::of(results.delegation.stateid, epoch)) {
+    delegations_.note({*open, open->number, results.delegation, epoch, open->ticket, is_first});
   }
 }
 
-Async<void> Opens::return_delegation(const Caller& task, OpenPtr open, wire::Stateid delegation) {
-  Compound compound(wire::Opcode::delegreturn, CacheThis::yes);
-  compound.putfh(open->file).add<wire::Delegreturn>(delegation);
-  const Caller opener{.credentials = open->opener, .interruption = task.interruption};
-  (void)co_await session_.call(opener, compound);
-}
-
+/// Under a delegation that is being recalled, a plain OPEN could be made to wait for its return.
 AsyncResult<Status> Opens::reopen(Interruption* interruption, const OpenPtr& open,
                                   wire::OpenClaimType claim, const CallOptions& options) {
   const std::span<const OpenPtr> alone(&open, 1);
-  const FileResult<Reopened> done = co_await reopen_together(interruption, alone, claim, options);
+  const bool is_delegated =
+      claim == wire::OpenClaimType::fh && delegations_.find_usable(open->file, open->access);
+  const wire::OpenClaimType first = is_delegated ? wire::OpenClaimType::deleg_cur_fh : claim;
+  FileResult<Reopened> done = co_await reopen_together(interruption, alone, first, options);
+  if (done && is_delegated && done->status != Status::ok) {
+    done = co_await reopen_together(interruption, alone, claim, options);
+  }
   if (!done) {
     co_return done.error();
   }
   co_return done->status;
+}
+
+wire::Open::Arguments Opens::arguments_to_reopen(const HeldOpen& open,
+                                                 wire::OpenClaimType claim) const {
+  wire::Open::Arguments arguments = arguments_for(open);
+  arguments.share_access = open.access | wire::kWantNoDeleg;
+  const Delegations::HeldPtr delegation = delegations_.find_usable(open.file, open.access);
+  if (claim == wire::OpenClaimType::previous) {
+    arguments.claim = claim;
+
+    // Until its queued data has gone, a writer relies on the file's staying as it is.
+    if (delegation && delegation->writes && !is_current(delegation->stateid) &&
+        (open.access & wire::kShareWrite) != 0) {
+      arguments.share_access = open.access;
+      arguments.delegate_type = wire::DelegationType::write;
+    }
+  } else if (claim == wire::OpenClaimType::deleg_cur_fh && delegation &&
+             is_current(delegation->stateid)) {
+    arguments.claim = claim;
+    arguments.delegate_stateid = delegation->stateid.value;
+  }
+  return arguments;
 }
 
 AsyncResult<Opens::Reopened> Opens::reopen_together(Interruption* interruption,
@@ -116,9 +172,7 @@ AsyncResult<Opens::Reopened> Opens::reopen_together(Interruption* interruption,
                                                     const CallOptions& options) {
   Compound compound(wire::Opcode::open);
   for (const OpenPtr& open : batch) {
-    wire::Open::Arguments arguments = arguments_for(*open);
-    arguments.claim = claim;
-    add_open(compound.putfh(open->file), arguments);
+    add_open(compound.putfh(open->file), arguments_to_reopen(*open, claim));
   }
   const Caller opener{.credentials = batch.front()->opener, .interruption = interruption};
   FileResult<CompoundResult> answer = co_await session_.call(opener, compound, options);
@@ -133,17 +187,17 @@ AsyncResult<Opens::Reopened> Opens::reopen_together(Interruption* interruption,
       break;
     }
     ++done.count;
-    note(open, *results, answer->epoch);
+    note(open, *results, answer->epoch, false);
     if (!opens_.contains(open->number)) {
-      closing_.push_back(open);  // It was closed meanwhile.
-      send_closes();
+      releases_.close(open, Releases::kAtOnce);  // It was closed meanwhile.
     }
   }
   co_return done;
 }
 
 Async<void> Opens::reclaim_all(const Caller& task, const CallOptions& options) {
-  const auto reclaims = std::make_shared<Reclaims>(session_.scheduler(), options);
+  const auto reclaims =
+      std::make_shared<Reclaims>(session_.scheduler(), wire::OpenClaimType::previous, options);
   for (const auto& [number, open] : opens_) {
     if (!is_current(open->stateid)) {
       reclaims->left.push_back(open);
@@ -158,6 +212,20 @@ Async<void> Opens::reclaim_all(const Caller& task, const CallOptions& options) {
   while (reclaims->callers > 0) {
     co_await reclaims->caller_ended.wait(nullptr);
   }
+}
+
+/// An open that cannot be claimed is made again at its next use.
+Async<void> Opens::claim_all(const Caller& task, const FileHandle& file,
+                             const CallOptions& options) {
+  const auto claims =
+      std::make_shared<Reclaims>(session_.scheduler(), wire::OpenClaimType::deleg_cur_fh, options);
+  for (auto next = by_file_.lower_bound({file, 0}); next != by_file_.end() && next->first == file;
+       ++next) {
+    if (const OpenPtr open = find(next->second); !is_current(open->stateid)) {
+      claims->left.push_back(open);
+    }
+  }
+  co_await reclaim_from(task, claims);
 }
 
 Async<void> Opens::reclaim_from(const Caller& task, std::shared_ptr<Reclaims> reclaims) {
@@ -175,8 +243,8 @@ Async<void> Opens::reclaim_from(const Caller& task, std::shared_ptr<Reclaims> re
     if (batch.empty()) {
       break;
     }
-    const FileResult<Reopened> done = co_await reopen_together(
-        task.interruption, batch, wire::OpenClaimType::previous, reclaims->options);
+    const FileResult<Reopened> done =
+        co_await reopen_together(task.interruption, batch, reclaims->claim, reclaims->options);
     if (done && done->status == Status::no_grace) {
       break;
     }
@@ -202,8 +270,9 @@ void Opens::inherit() {
     open->saved = std::move(record);
     last_number_ = std::max(last_number_, open->number);
     if (open->accounted_for) {
-      opens_.emplace(open->number, open);
+      add(open);
     } else {
+      open->wants_delegation = session_.settings().max_delegations > 0;
       (void)undo_if_unaccounted(open, place, name);
     }
   }
@@ -224,73 +293,35 @@ OpenPtr Opens::find(OpenState number) const {
   return found == opens_.end() ? nullptr : found->second;
 }
 
+bool Opens::is_open(const FileHandle& file) const {
+  const auto first = by_file_.lower_bound({file, 0});
+  return first != by_file_.end() && first->first == file;
+}
+
 void Opens::close(OpenState number) {
   auto entry = opens_.extract(number);
-  if (!entry || !is_current(entry.mapped()->stateid)) {
+  if (!entry) {
     return;
   }
-  closing_.push_back(std::move(entry.mapped()));
-  if (closing_.size() >= files_in_a_call()) {
-    send_closes();
-  } else if (!linger_.armed()) {
-    linger_.start(kLinger, [this] { send_closes(); });
+  const OpenPtr& open = entry.mapped();
+  by_file_.erase({open->file, number});
+  if (is_current(open->stateid)) {
+    const bool is_covered = delegations_.is_trusted(open->file, open->access);
+    releases_.close(open, is_covered ? Releases::kAtLeisure : Releases::kSoon);
+  }
+  if (!is_open(open->file)) {
+    delegations_.note_closed(open->file);
+  }
+}
+
+void Opens::close_all() {
+  while (!opens_.empty()) {
+    close(opens_.begin()->first);
   }
 }
 
 std::size_t Opens::files_in_a_call() const {
   return std::min<std::size_t>((session_.limits().maxoperations - 1) / 2, kMaxFilesInACall);
-}
-
-void Opens::send_closes() {
-  linger_.cancel();
-  while (!closing_.empty()) {
-    std::vector<OpenPtr> batch;
-    do {
-      batch.push_back(std::move(closing_.front()));
-      closing_.pop_front();
-    } while (!closing_.empty() && batch.size() < files_in_a_call() &&
-             closing_.front()->opener == batch.front()->opener);
-    session_.in_background([this, batch = std::move(batch)](const Caller& task) mutable {
-      return close_together(task, std::move(batch));
-    });
-  }
-}
-
-/// A failure ends a call early, so the rest go in another.
-Async<void> Opens::close_together(const Caller& task, std::vector<OpenPtr> batch) {
-  ++closers_;
-  const Caller opener{.credentials = batch.front()->opener, .interruption = task.interruption};
-  for (;;) {
-    std::erase_if(batch, [this](const OpenPtr& open) { return !is_current(open->stateid); });
-    if (batch.empty()) {
-      break;
-    }
-    Compound compound(wire::Opcode::close);
-    for (const OpenPtr& open : batch) {
-      compound.putfh(open->file).add<wire::Close>({.stateid = open->stateid.value}, 24);
-    }
-    const CallOptions options{.revision = session_.revision(), .persistent = true};
-    const FileResult<CompoundResult> answer = co_await session_.call(opener, compound, options);
-    if (!answer || answer->ok()) {
-      break;
-    }
-    if (answer->count() > 0 || options.revision == session_.revision()) {
-      const std::size_t tried = std::clamp<std::size_t>(answer->count() / 2, 1, batch.size());
-      batch.erase(batch.begin(), batch.begin() + static_cast<std::ptrdiff_t>(tried));
-    }
-  }
-  --closers_;
-  closed_.notify_all();
-}
-
-Async<void> Opens::close_all(TimePoint deadline) {
-  while (!opens_.empty()) {
-    close(opens_.begin()->first);
-  }
-  send_closes();
-  while (closers_ > 0 && session_.scheduler().now() < deadline) {
-    co_await closed_.wait(nullptr, deadline - session_.scheduler().now());
-  }
 }
 
 }  // namespace rpcrdma::client::v4

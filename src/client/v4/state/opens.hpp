@@ -4,45 +4,32 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 
-#include <set>
-#include "client/v4/state/session.hpp"
-#include "nfs/v4/opens.hpp"
+#include "client/v4/state/delegations.hpp"
 
 namespace rpcrdma::client::v4 {
 
-/// A stateid, and the epoch in which it is valid. Its seqid is 0, which means the latest.
-struct HeldStateid {
-  wire::Stateid value;
-  Epoch epoch = 0;  ///< 0 if there is none.
-
-  static HeldStateid of(const wire::Stateid& id, Epoch epoch) { return {{0, id.other}, epoch}; }
-  bool operator==(const HeldStateid&) const = default;
-
-  static void fields(auto& self, auto& wire) {
-    wire(self.value.other.high, self.value.other.low, self.epoch);
-  }
-};
-
 /// One open at the server. Each has an open owner of its own, so that no OPEN can merge with
-/// another or race with its CLOSE.
-struct HeldOpen {
+/// another or race with its CLOSE. One that was made under a delegation has no stateid until it is
+/// claimed.
+struct HeldOpen : HeldState {
   static void fields(auto& self, auto& wire) {
     wire(self.number, self.file, self.opener, self.access, self.stateid, self.accounted_for,
          self.lost_lock);
   }
 
   OpenState number = 0;
-  FileHandle file;
-  Credentials opener;
   std::uint32_t access = 0;
-  HeldStateid stateid;
   bool accounted_for = false;  ///< The outcome of its first OPEN is known.
   Epoch refused_in = 0;        ///< The last epoch in which the server refused to reopen it.
   bool lost_lock = false;      ///< A lock in the file was lost while this was open.
-  Record saved;                ///< From before its first OPEN until after its CLOSE.
+
+  // Of its first OPEN.
+  bool wants_delegation = false;
+  std::uint64_t ticket = 0;  ///< See Delegations::ticket().
 };
 
 using OpenPtr = std::shared_ptr<HeldOpen>;
@@ -50,7 +37,8 @@ using OpenPtr = std::shared_ptr<HeldOpen>;
 /// The files that are open at the server.
 class Opens {
  public:
-  explicit Opens(Session& session);
+  Opens(Session& session, Releases& releases, Delegations& delegations)
+      : session_(session), releases_(releases), delegations_(delegations) {}
 
   /// Makes the record of an open whose OPEN has not been sent yet.
   OpenPtr prepare(const Caller& caller, Rights rights);
@@ -67,6 +55,16 @@ class Opens {
   /// Records the results of a first OPEN.
   void adopt(const OpenPtr& open, const wire::Open::Results& results, Epoch epoch);
 
+  /// The same for an OPEN whose COMPOUND has gone on to close the file, or has failed to.
+  void adopt_closed(const OpenPtr& open, const wire::Open::Results& results, Epoch epoch,
+                    bool is_closed);
+
+  /// Makes an open that the server does not hear of, under the file's delegation.
+  OpenState open_locally(const Caller& caller, const FileHandle& file, Rights rights);
+
+  /// Gives the server those opens, before the delegation is returned (RFC 8881 §10.4.4).
+  Async<void> claim_all(const Caller& task, const FileHandle& file, const CallOptions& options);
+
   /// Reopens or upgrades the open, as its opener. `claim` is `fh` or `previous`.
   AsyncResult<Status> reopen(Interruption* interruption, const OpenPtr& open,
                              wire::OpenClaimType claim, const CallOptions& options);
@@ -79,8 +77,7 @@ class Opens {
   /// The CLOSE is sent a little later, so that one COMPOUND can carry several.
   void close(OpenState number);
 
-  /// Closes all that is left, and ends when the server knows, or at `deadline`.
-  Async<void> close_all(TimePoint deadline);
+  void close_all();
 
   /// `place` and `name` are as above, until the open is accounted for.
   void save(HeldOpen& open, const FileHandle& place = {}, std::string_view name = {});
@@ -91,6 +88,7 @@ class Opens {
   void keep_only(const std::set<OpenState>& in_use);
 
   OpenPtr find(OpenState number) const;
+  bool is_open(const FileHandle& file) const;
   bool is_current(const HeldStateid& stateid) const { return stateid.epoch == session_.epoch(); }
   const std::map<OpenState, OpenPtr>& all() const noexcept { return opens_; }
 
@@ -106,21 +104,19 @@ class Opens {
   /// All in the batch have one opener.
   AsyncResult<Reopened> reopen_together(Interruption* interruption, std::span<const OpenPtr> batch,
                                         wire::OpenClaimType claim, const CallOptions& options);
+  wire::Open::Arguments arguments_to_reopen(const HeldOpen& open, wire::OpenClaimType claim) const;
   Async<void> reclaim_from(const Caller& task, std::shared_ptr<Reclaims> reclaims);
-  void note(const OpenPtr& open, const wire::Open::Results& results, Epoch epoch);
+  void note(const OpenPtr& open, const wire::Open::Results& results, Epoch epoch, bool is_first);
   std::size_t files_in_a_call() const;
-  void send_closes();
-  Async<void> close_together(const Caller& task, std::vector<OpenPtr> batch);
   Async<void> undo(const Caller& task, OpenPtr open, FileHandle place, std::string name);
-  Async<void> return_delegation(const Caller& task, OpenPtr open, wire::Stateid delegation);
+  void add(const OpenPtr& open);
 
   Session& session_;
+  Releases& releases_;
+  Delegations& delegations_;
   OpenState last_number_ = 0;
   std::map<OpenState, OpenPtr> opens_;
-  std::deque<OpenPtr> closing_;
-  std::size_t closers_ = 0;
-  Timer linger_;
-  Condition closed_;
+  std::set<std::pair<std::string_view, OpenState>> by_file_;  ///< Each view is of its open's file.
 };
 
 }  // namespace rpcrdma::client::v4

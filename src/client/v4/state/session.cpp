@@ -312,9 +312,7 @@ void Session::process_sequence(Attempt& attempt, SlotReference& slot_ref, TimePo
       last_renewed_ = std::max(last_renewed_, sent);
       instance.slots.limit_to(
           std::min(sequence->target_highest_slotid, sequence->slot.highest_slotid));
-      if (sequence->status_flags != 0) {
-        recovery_handler_->on_status_flags(sequence->status_flags);
-      }
+      recovery_handler_->on_status_flags(sequence->status_flags);
     }
   } else if (status == Status::delay) {
     slot_ref.running = true;

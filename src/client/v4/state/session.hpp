@@ -22,6 +22,7 @@ struct SessionSettings {
   int timeout_error = EIO;
   std::optional<Duration> timeout;  ///< How long a call waits for a reply. None on a hard mount.
   std::shared_ptr<Logger> logger;
+  std::size_t max_delegations = 0;
 };
 
 struct CallOptions {
@@ -58,6 +59,8 @@ class Session {
    public:
     /// Calls are held back until install() and resume().
     virtual void on_session_lost() = 0;
+
+    /// Those of each SEQUENCE that succeeds.
     virtual void on_status_flags(std::uint32_t flags) = 0;
 
    protected:
@@ -119,6 +122,7 @@ class Session {
   void stop();
   Async<void> finish();
   bool stopped() const noexcept { return stopped_; }
+  bool is_ready() const noexcept { return ready_; }
 
   // For the RecoveryHandler.
   void set_recovery_handler(RecoveryHandler& handler) noexcept { recovery_handler_ = &handler; }

@@ -34,12 +34,23 @@ std::optional<FileResult<HeldStateid>> StateManager::select_stateid_now(const Ca
   if (!open) {
     return HeldStateid();
   }
+  const bool has_local_locks = use.under_a_lock && locks_.has_local_locks(open->file);
+  const Delegations::HeldPtr delegation = has_local_locks || !opens_.is_current(open->stateid)
+                                              ? delegations_.find_usable(open->file, access)
+                                              : nullptr;
+  const bool is_delegated = delegation && opens_.is_current(delegation->stateid);
+  if (is_delegated && has_local_locks) {
+    return delegation->stateid;
+  }
   if (const Locks::HolderPtr lock =
           use.under_a_lock ? locks_.lock_for_io(*open, access) : nullptr) {
     return lock->stateid;
   }
   if ((open->access & access) == 0 || open->refused_in == session_.epoch()) {
     return HeldStateid();
+  }
+  if (is_delegated) {
+    return delegation->stateid;
   }
   return opens_.is_current(open->stateid) ? std::optional(open->stateid) : std::nullopt;
 }
@@ -77,8 +88,39 @@ bool StateManager::relies_on(const HeldStateid& stateid) const {
   const auto is_of_lock = [&](const Locks::HolderPtr& holder) {
     return holder->stateid == stateid && !holder->held.empty();
   };
-  return opens_.is_current(stateid) && (std::ranges::any_of(opens_.all(), is_of_open) ||
-                                        std::ranges::any_of(locks_.all(), is_of_lock));
+  return opens_.is_current(stateid) &&
+         (std::ranges::any_of(opens_.all(), is_of_open) ||
+          std::ranges::any_of(locks_.all(), is_of_lock) || delegation_with(stateid));
+}
+
+Delegations::HeldPtr StateManager::delegation_with(const HeldStateid& stateid) const {
+  for (const auto& [number, open] : opens_.all()) {
+    if (Delegations::HeldPtr delegation = delegations_.find_usable(open->file, wire::kShareRead);
+        delegation && delegation->stateid == stateid) {
+      return delegation;
+    }
+  }
+  return nullptr;
+}
+
+void StateManager::revoke(const HeldStateid& stateid) {
+  const Delegations::HeldPtr delegation = delegation_with(stateid);
+  if (!delegation) {
+    locks_.revoke(stateid, "the server has revoked it");
+    return;
+  }
+  delegation->is_revoked = true;
+  delegations_.give_back(*delegation, Releases::kAtOnce);
+  locks_.lose_local_locks(delegation->file);
+}
+
+Async<void> StateManager::claim(const Caller& task, const FileHandle& file) {
+  const CallOptions options{.persistent = true};
+  do {
+    (void)co_await session_.await_ready(task.interruption, std::nullopt, true);
+    co_await opens_.claim_all(task, file, options);
+  } while (!session_.is_ready() && !session_.stopped());
+  co_await locks_.claim_all(task, file);
 }
 
 Async<std::optional<StateManager::Reclaimed>> StateManager::reclaim(const Caller& task) {
@@ -125,6 +167,9 @@ Async<void> StateManager::test_stateids(const Caller& task) {
   }
   for (const auto& [number, open] : opens_.all()) {
     stateids.push_back(open->stateid);
+    if (const auto delegation = delegations_.find_usable(open->file, wire::kShareRead)) {
+      stateids.push_back(delegation->stateid);
+    }
   }
   std::erase_if(stateids,
                 [this](const HeldStateid& stateid) { return !opens_.is_current(stateid); });
@@ -144,7 +189,7 @@ Async<void> StateManager::test_stateids(const Caller& task) {
     }
     for (std::size_t index = 0; index < batch.size(); ++index) {
       if (is_stateid_error(results->status_codes[index])) {
-        locks_.revoke(batch[index], "the server has revoked it");
+        revoke(batch[index]);
       }
     }
   }

@@ -326,7 +326,9 @@ Duration Path::pause_for_others() const {
 void Path::on_lost(const Fault& fault) {
   was_rejected_ = fault.reason == Reason::rejected;
   alive_.reset();
-  stage_ = Stage::closed;
+  if (std::exchange(stage_, Stage::closed) == Stage::open && context_.options.on_connection_lost) {
+    context_.options.on_connection_lost();
+  }
   is_held = false;
   probation_end_.cancel();
   reply_timer_.cancel();
