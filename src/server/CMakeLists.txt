@@ -4,7 +4,7 @@ pkg_check_modules(TIRPC REQUIRED IMPORTED_TARGET libtirpc)
 
 # The file layer. It does not use the wire types, so it knows no NFS version.
 rpcrdma_add_layer(storage
-  DIRECTORIES exports fh filecache restart vfs
+  DIRECTORIES exports fh filecache lease restart vfs
   USES rpcrdma rpcrdma_nfs_common rpcrdma_support
   USES_PRIVATELY PkgConfig::SODIUM PkgConfig::LMDB)
 

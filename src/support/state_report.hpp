@@ -23,6 +23,7 @@ struct StateReport {
     std::size_t sessions = 0;
     std::size_t opens = 0;
     std::size_t locks = 0;
+    std::size_t delegations = 0;
     bool has_backchannel = false;
     std::chrono::milliseconds lease_left{};  ///< Zero once it has run out.
   };
@@ -46,6 +47,13 @@ struct StateReport {
     std::optional<std::uint64_t> last;  ///< None means to the end.
   };
 
+  /// Since the server started.
+  struct DelegationCounts {
+    std::uint64_t granted = 0;
+    std::uint64_t recalled = 0;
+    std::uint64_t revoked = 0;
+  };
+
   std::chrono::seconds lease_time{};
   std::size_t awaited_clients = 0;  ///< The grace period lasts while any are awaited.
   std::chrono::milliseconds grace_left{};
@@ -53,6 +61,9 @@ struct StateReport {
   std::size_t client_count = 0;
   std::size_t open_count = 0;
   std::size_t lock_count = 0;
+  std::size_t delegation_count = 0;  ///< With those that are revoked, until their clients know.
+  std::size_t write_delegation_count = 0;
+  DelegationCounts delegation_counts;
   std::vector<Client> clients;
   std::vector<Open> opens;
   std::vector<Lock> locks;

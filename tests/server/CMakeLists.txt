@@ -2,6 +2,7 @@ add_subdirectory(vfs)
 
 rpcrdma_add_test(server
   SOURCES service/access_test.cpp service/hostile_client_test.cpp v3/service_test.cpp
+          v4/delegations_test.cpp v4/recalls_test.cpp lease/lease_table_test.cpp
           v4/refusals_test.cpp v4/sessions_test.cpp v4/snapshot_test.cpp v4/threads_test.cpp
           v4/transitions_test.cpp workers/worker_pool_test.cpp
   USES rpcrdma_server rpcrdma_nfs)

@@ -19,6 +19,7 @@ Json describe_client(const StateReport::Client& client) {
           {"backchannel", client.has_backchannel},
           {"opens", client.opens},
           {"locks", client.locks},
+          {"delegations", client.delegations},
           {"lease_left_ms", client.lease_left.count()}};
 }
 
@@ -37,6 +38,12 @@ Json describe_state(const StateReport& report, Privilege privilege) {
             {"client_count", report.client_count},
             {"open_count", report.open_count},
             {"lock_count", report.lock_count}};
+  const auto& [granted, recalled, revoked] = report.delegation_counts;
+  json["delegations"] = {{"read", report.delegation_count - report.write_delegation_count},
+                         {"write", report.write_delegation_count},
+                         {"granted", granted},
+                         {"recalled", recalled},
+                         {"revoked", revoked}};
   if (report.awaited_clients > 0) {
     json["grace"] = {{"clients", report.awaited_clients}, {"left_ms", report.grace_left.count()}};
   }

@@ -150,12 +150,25 @@ bool sample_process(const SampleWriter& out, const Json& process) {
   return true;
 }
 
+void sample_delegations(const SampleWriter& out, const Json& delegations) {
+  for (const char* type : {"read", "write"}) {
+    out.with("type", type)
+        .gauge("delegations", "Delegations that clients hold.", number_at(delegations, type));
+  }
+  for (const char* event : {"granted", "recalled", "revoked"}) {
+    out.with("event", event)
+        .counter("delegation_events_total", "Delegations that were granted, recalled or revoked.",
+                 number_at(delegations, event));
+  }
+}
+
 void sample_daemon(const SampleWriter& out, const Json& daemon) {
   if (!sample_process(out, daemon)) {
     return;
   }
   out.counter("duplicate_calls_total", "Resent calls that were kept from running twice.",
               number_at(daemon, "duplicates"));
+  sample_delegations(out, value_at(value_at(daemon, "nfs4"), "delegations"));
   out.gauge("exports_waiting", "Exports that are not being served.",
             number_at(daemon, "exports_waiting"));
   for (const Json& trouble : value_at(daemon, "export_trouble")) {

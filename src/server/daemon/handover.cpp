@@ -76,16 +76,18 @@ void restore_clients(server::FileService& service, server::DescriptorStore& desc
   const Result<server::RestoredCounts> taken = restore_from_file(service, descriptors, file);
   if (taken) {
     const auto count = [](std::size_t number) { return static_cast<std::int64_t>(number); };
-    log.write(
-        {LogLevel::info,
-         "clients_restored",
-         fmt::format("took over the last server's NFSv4 state; clients: {}, opens: {}, locked "
-                     "files: {}, of which {} were never unlocked",
-                     taken->clients, taken->opens, taken->locked_files, taken->never_unlocked),
-         {{"clients", count(taken->clients)},
-          {"opens", count(taken->opens)},
-          {"locked_files", count(taken->locked_files)},
-          {"never_unlocked", count(taken->never_unlocked)}}});
+    log.write({LogLevel::info,
+               "clients_restored",
+               fmt::format("took over the last server's NFSv4 state; clients: {}, opens: {}, "
+                           "delegations: {}, locked "
+                           "files: {}, of which {} were never unlocked",
+                           taken->clients, taken->opens, taken->delegations, taken->locked_files,
+                           taken->never_unlocked),
+               {{"clients", count(taken->clients)},
+                {"opens", count(taken->opens)},
+                {"delegations", count(taken->delegations)},
+                {"locked_files", count(taken->locked_files)},
+                {"never_unlocked", count(taken->never_unlocked)}}});
   } else if (taken.error().number != ENOENT) {
     const LogLevel level = taken.error().number == ESTALE ? LogLevel::info : LogLevel::warn;
     log.write({level,

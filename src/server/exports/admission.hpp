@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <optional>
 
 #include "server/exports/table/exports.hpp"
@@ -10,6 +11,7 @@
 namespace rpcrdma::storage {
 
 class Export;
+class Wakeup;
 
 /// What has been established about one call, so that its nowait attempt, the choice of its queue
 /// and its operations check the handle's signature and apply the export's rules only once. It ends
@@ -29,6 +31,9 @@ struct Admission {
     Credentials who;
   };
   std::optional<Grant> grant;
+
+  /// Set by an operation that fails with EAGAIN, has changed nothing, and may work after this.
+  std::shared_ptr<Wakeup> awaited;
 };
 
 }  // namespace rpcrdma::storage

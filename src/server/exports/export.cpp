@@ -23,6 +23,12 @@ Access access_of(int flags) { return flags == O_WRONLY ? Access::write : Access:
 
 bool covers(Access open, int flags) { return includes(open, access_of(flags)); }
 
+/// See Export::open_for(). Call it as `who`.
+bool may_override_mode(const Credentials& who, const Inode& file, int flags, Access open) {
+  return covers(open, flags) || file.attributes.uid == acting_uid(who) ||
+         (flags == O_RDONLY && file.permits(X_OK));
+}
+
 /// No system call gives the limit, but FIEMAP refuses offsets past it, and needs no file to write.
 std::uint64_t find_max_file_size(const Inode& root) {
   const auto directory = root.reopen(O_RDONLY | O_DIRECTORY);
@@ -152,9 +158,8 @@ ErrnoOr<UniqueFd> Export::open_for(const Credentials& who, const Inode& file, in
   bool entitled = false;
   auto opened = act_as(who, [&] {
     auto attempt = file.reopen(flags);
-    entitled = !attempt && attempt.error().number == EACCES &&
-               (covers(open, flags) || file.attributes.uid == acting_uid(who) ||
-                (flags == O_RDONLY && file.permits(X_OK)));
+    entitled =
+        !attempt && attempt.error().number == EACCES && may_override_mode(who, file, flags, open);
     return attempt;
   });
   return entitled ? open_despite_mode(file, flags) : std::move(opened);
@@ -173,7 +178,8 @@ ErrnoOr<SharedFd> Export::open_cached_for(const Credentials& who, CachedFile& ca
   }
   const auto is_permitted = [&] {
     const ActingAs acting(who, identity_afterwards());
-    return acting.succeeded() && file.permits(flags == O_WRONLY ? W_OK : R_OK);
+    return acting.succeeded() && (file.permits(flags == O_WRONLY ? W_OK : R_OK) ||
+                                  (errno == EACCES && may_override_mode(who, file, flags, open)));
   };
   if (!kept || !is_permitted()) {
     auto opened = open_for(who, file, flags, open);

@@ -105,6 +105,12 @@ class Export {
     return files_.is_local() ? Afterwards::keep : Afterwards::resume;
   }
 
+  /// Whether the kernel shows us every use of the file, which a lease depends on. Without privilege
+  /// we could lease only our own files, and open some of them only by changing their mode.
+  bool can_lease(const Inode& file) const {
+    return file.attributes.type == FileType::regular && files_.is_local() && can_act_as_others();
+  }
+
   FileCache& files() noexcept { return files_; }
 
   /// Held shared around a chmod, so that open_despite_mode() does not restore the old mode.

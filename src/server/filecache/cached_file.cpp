@@ -25,24 +25,34 @@ SharedFd CachedFile::descriptor(Purpose purpose) {
 }
 
 SharedFd CachedFile::keep(Purpose purpose, UniqueFd opened) {
-  const auto shared = std::make_shared<const UniqueFd>(std::move(opened));
+  return keep(purpose, std::make_shared<const UniqueFd>(std::move(opened)));
+}
+
+SharedFd CachedFile::keep(Purpose purpose, const SharedFd& shared) {
   const std::lock_guard lock(mutex_);
   Open& kept = open(purpose);
-  kept = {kept.descriptor ? kept.descriptor : shared, Clock::now()};
-  is_charged_in_full_ = false;
+  if (!kept.descriptor) {
+    kept.descriptor = shared;
+    is_charged_in_full_ = false;
+  }
+  kept.used = Clock::now();
   return kept.descriptor;
 }
 
-void CachedFile::close_idle(Clock::time_point limit) {
+bool CachedFile::close_idle(Clock::time_point limit) {
   std::vector<SharedFd> closing;  // Declared first, so that they close after the unlock.
   const std::lock_guard lock(mutex_);
   for (Open& kept : opens_) {
     const bool is_needed = is_unflushed_ && &kept == &open(Purpose::write);
-    if (kept.descriptor.use_count() == 1 && kept.used <= limit && !is_needed) {
+    // A lease's descriptor may serve several purposes.
+    const auto references = std::ranges::count(opens_, kept.descriptor, &Open::descriptor) +
+                            std::ranges::count(closing, kept.descriptor);
+    if (kept.descriptor.use_count() == references && kept.used <= limit && !is_needed) {
       closing.push_back(std::move(kept.descriptor));
       is_charged_in_full_ = false;
     }
   }
+  return !closing.empty();
 }
 
 bool CachedFile::has_idle_descriptor(Clock::time_point limit) const {

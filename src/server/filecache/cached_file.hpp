@@ -75,9 +75,11 @@ class CachedFile {
 
   /// Returns the descriptor that is kept, which may be an earlier one.
   SharedFd keep(Purpose purpose, UniqueFd opened);
+  SharedFd keep(Purpose purpose, const SharedFd& shared);
 
   /// Closes the descriptors that nobody has used since `limit`, unless writes await their flush.
-  void close_idle(Clock::time_point limit);
+  /// Returns whether there were any.
+  bool close_idle(Clock::time_point limit);
   bool has_idle_descriptor(Clock::time_point limit) const;
   bool has_idle_writes(Clock::time_point limit) const;
 

@@ -5,7 +5,6 @@
 #include <functional>
 
 #include "nfs/v3/mount.hpp"
-#include "server/exports/admission.hpp"
 
 namespace rpcrdma::server {
 namespace {
@@ -45,6 +44,22 @@ struct QueuedCall {
     }
     caller.admission.attach(admission);
     handlers.run({*backend.store, caller, request, bulk_buffer});
+    if (const auto awaited = std::exchange(admission.awaited, nullptr)) {
+      park(backend, *awaited);
+    }
+  }
+
+  void park(Backend& backend, storage::Wakeup& awaited) {
+    const TimePoint since = waiting_since =
+        std::min(waiting_since, std::chrono::steady_clock::now());
+    const WorkerPool::Share own_share = share();
+    backend.parked.park(own_share, since, awaited,
+                        [&backend, call = std::move(*this)](bool may_wait) mutable {
+                          if (!may_wait) {
+                            return call.reply_retry_later();
+                          }
+                          enqueue(backend, WorkerPool::OnStall::cancel, std::move(call));
+                        });
   }
 
   void reply_retry_later() { handlers.reject(request, {EAGAIN}); }
@@ -54,6 +69,7 @@ struct QueuedCall {
   storage::NfsCaller caller;
   Buffer bulk_buffer;
   storage::Admission admission;  ///< Attached at each step, since the call moves in between.
+  TimePoint waiting_since = TimePoint::max();
 };
 
 }  // namespace

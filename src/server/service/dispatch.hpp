@@ -11,7 +11,9 @@
 #include "nfs/xdr/codec.hpp"
 #include "nfs/xdr/status.hpp"
 #include "rpcrdma/program.hpp"
+#include "server/exports/admission.hpp"
 #include "server/service/local_peers.hpp"
+#include "server/service/parked_calls.hpp"
 #include "server/vfs/file_store.hpp"
 #include "server/workers/worker_pool.hpp"
 
@@ -46,6 +48,8 @@ enum class FirstArgument : std::uint8_t { handle, path, none };
 /// The functions that serve one procedure.
 struct ProcedureHandlers {
   FirstArgument first_argument = FirstArgument::handle;
+
+  /// It leaves the call unanswered if it sets Admission::awaited.
   Function<void(const ProcedureContext&)> run;
   void (*reject)(Request&, storage::Errno) = nullptr;
   WorkerPool::Lane lane = WorkerPool::Lane::metadata;
@@ -67,6 +71,7 @@ struct Backend {
   std::unique_ptr<LocalPeers> local_peers;  ///< Only with `own_user_only`.
   storage::RefusalLog refusals;
   std::deque<ProcedureHandlers> procedures;
+  ParkedCalls parked;
   std::shared_ptr<v4::Service> v4;
 
   /// Last, so that no worker outlives what it uses. A lookup hands its job on to `workers`.
@@ -169,7 +174,9 @@ ProcedureHandlers& add(Program& program, Backend& backend, Idempotency idempoten
       return call.request.refuse(Refusal::bad_arguments);
     }
     const typename Wire::Results results = handle(call, *arguments);
-    call.request.reply(nfs::encode(results));
+    if (!call.caller.admission.get()->awaited) {
+      call.request.reply(nfs::encode(results));
+    }
   };
   ProcedureHandlers& handlers = backend.procedures.emplace_back(
       ProcedureHandlers{first_argument, run, reject<typename Wire::Results>});

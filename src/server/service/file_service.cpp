@@ -34,7 +34,10 @@ FileService::FileService(std::unique_ptr<storage::FileStore> store, const Servic
                                                options.descriptor_store);
 }
 
-FileService::~FileService() { backend_->v4->state_manager.stop(); }
+FileService::~FileService() {
+  backend_->v4->state_manager.stop();
+  backend_->parked.stop();
+}
 
 storage::FileStore& FileService::store() noexcept { return *backend_->store; }
 
@@ -87,6 +90,7 @@ void FileService::add_listener(const Url& url) {
 bool FileService::drain(Duration timeout) {
   const TimePoint deadline = std::chrono::steady_clock::now() + timeout;
   backend_->v4->state_manager.stop();
+  backend_->parked.stop();
   bool drained = true;
   for (WorkerPool* pool : {&backend_->workers, &backend_->lookups}) {
     drained = pool->drain(deadline - std::chrono::steady_clock::now()) && drained;

@@ -55,8 +55,9 @@ class FileService {
   /// Registers every program with the server, and installs the server's one connection watcher.
   CallbackPermit serve_on(Server& server);
 
-  /// Call it after a reload, on any thread. Opens and locks that the new exports do not allow are
-  /// revoked soon after.
+  /// Call it after a reload, on any thread. Opens, locks and delegations that the new exports do
+  /// not allow are revoked soon after, and delegations that were granted on other terms are
+  /// recalled.
   void exports_changed();
 
   StateReport report() const;

@@ -19,6 +19,7 @@ struct HandoverState {
 struct RestoredCounts {
   std::size_t clients = 0;
   std::size_t opens = 0;
+  std::size_t delegations = 0;
   std::size_t locked_files = 0;
   std::size_t never_unlocked = 0;  ///< Locked files whose descriptor survived the restart.
 };

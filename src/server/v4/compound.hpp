@@ -11,6 +11,7 @@
 #include "nfs/common/lock_set.hpp"
 #include "nfs/v4/compound.hpp"
 #include "rpcrdma/program.hpp"
+#include "server/exports/admission.hpp"
 #include "server/vfs/file_store.hpp"
 
 // What the handler of an operation works with, and how it is registered.
@@ -26,7 +27,8 @@ using nfs::Status;
 class StateManager;
 namespace state {
 struct Binding;
-}
+struct HolderQuery;
+}  // namespace state
 
 /// Multiplying by this spreads consecutive numbers evenly over the high bits.
 inline constexpr std::uint64_t kOddMixer = 0x9e37'79b9'7f4a'7c15;
@@ -52,6 +54,7 @@ struct SlotRef {
   wire::SessionId session;
   std::uint32_t slot = 0;
   std::shared_ptr<const state::Binding> binding;
+  std::uint32_t seqid = 0;
 };
 
 /// One COMPOUND in progress. It moves between threads, and one at a time uses it.
@@ -79,6 +82,11 @@ struct Compound {
 
   /// The call may have changed a file, so its cached reply must survive a crash: see SlotJournal.
   bool is_non_idempotent = false;
+
+  /// While this is true, an operation that gives `delay` and has set Admission::awaited is not
+  /// answered, but run again later.
+  bool may_wait = true;
+  std::shared_ptr<state::HolderQuery> holder_query;  ///< What a GETATTR has waited for.
 };
 
 /// The stateid check for I/O: whether `stateid` lets the caller read or write `file`, which is the
@@ -184,9 +192,11 @@ class Operations {
         return fail(Status::badxdr);
       }
       const std::optional<Results> results = handle(call, *arguments);
-      if (!results) {
+      std::shared_ptr<storage::Wakeup>& awaited = call.caller.admission.get()->awaited;
+      if (!results || (awaited && call.may_wait && results->status == Status::delay)) {
         return std::nullopt;
       }
+      awaited = nullptr;
       const std::size_t size = nfs::encoded_size(*results);
       if (size > call.reply_space) {
         return fail(call.too_big);

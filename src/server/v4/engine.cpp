@@ -38,8 +38,8 @@ WorkerPool::Lane lane_of(wire::Opcode opcode) {
 /// Whether all that the operation needs the daemon's identity for resumes it.
 bool takes_any_identity(wire::Opcode opcode) {
   using enum wire::Opcode;
-  constexpr std::array kOnMetadata{access, close,  create, getattr, lookup,
-                                   open,   remove, rename, setattr};
+  constexpr std::array kOnMetadata{access, close, create, delegreturn, getattr,
+                                   lookup, open,  remove, rename,      setattr};
   return lane_of(opcode) == WorkerPool::Lane::data || std::ranges::count(kOnMetadata, opcode) > 0;
 }
 
@@ -118,13 +118,26 @@ CompoundRun::Stop CompoundRun::proceed(CompoundRunPointer& self, Thread thread) 
   while (true) {
     const std::optional<Status> status = run_operation(thread);
     if (!status) {
-      return Stop::needs_worker;
+      return admission_.awaited ? park(self) : Stop::needs_worker;
     }
     if (++done_ == count_ || *status != Status::ok) {
       return finish(*status, thread);
     }
     read_opcode();
   }
+}
+
+CompoundRun::Stop CompoundRun::park(CompoundRunPointer& self) {
+  const auto awaited = std::exchange(admission_.awaited, nullptr);
+  const TimePoint since = waiting_since_ =
+      std::min(waiting_since_, std::chrono::steady_clock::now());
+  const WorkerPool::Share own_share = share();
+  backend().parked.park(own_share, since, *awaited, [run = std::move(self)](bool may_wait) mutable {
+    run->call_.may_wait = may_wait;
+    Backend& backend = run->backend();
+    enqueue(backend, WorkerPool::OnStall::cancel, QueuedRun{std::move(run)});
+  });
+  return Stop::parked;
 }
 
 storage::QueueSelection CompoundRun::select_queue() {
@@ -269,15 +282,23 @@ std::optional<Status> CompoundRun::run_handler(Thread thread) {
     call_.is_non_idempotent =
         call_.is_non_idempotent || (opcode_ != lock && opcode_ != open && opcode_ != write);
   }
-  call_.caller.has_it_open = has_file_open();
-  return operation.run(call_, reader_, writer_);
+  note_state_on_files();
+  XdrReader arguments = reader_;
+  const auto status = operation.run(call_, arguments, writer_);
+  if (status) {
+    reader_ = arguments;
+  }
+  return status;
 }
 
-bool CompoundRun::has_file_open() const {
-  const auto is_open = [&](const CompoundFh& file) {
-    return !file.empty() && state::has_open(*call_.slot_ref->binding, key_of(file));
+void CompoundRun::note_state_on_files() {
+  const auto state_on = [&](const CompoundFh& file) {
+    return call_.slot_ref && !file.empty() ? state::state_on(*call_.slot_ref->binding, key_of(file))
+                                           : state::StateOnFile();
   };
-  return call_.slot_ref && (is_open(call_.current_fh) || is_open(call_.saved_fh));
+  const state::StateOnFile current = state_on(call_.current_fh);
+  call_.caller.has_it_open = current.is_open || state_on(call_.saved_fh).is_open;
+  call_.caller.leased_ino = current.delegated_ino;
 }
 
 Status CompoundRun::put_failure(Status status) {

@@ -66,7 +66,8 @@ class CompoundRun : public detail::Recycled {
   bool begin();
 
   /// Runs operations until the COMPOUND ends or needs another thread. `self` owns this object, and
-  /// is moved from if the call is parked behind its original transmission.
+  /// is moved from if the call is parked behind its original transmission, or to wait for another
+  /// client.
   Stop proceed(CompoundRunPointer& self, Thread thread);
 
   /// Where the next operation should run. It never blocks.
@@ -104,7 +105,8 @@ class CompoundRun : public detail::Recycled {
   /// Runs one operation and encodes its results. Returns nullopt if it must move to another thread.
   std::optional<Status> run_operation(Thread thread);
   std::optional<Status> run_handler(Thread thread);
-  bool has_file_open() const;
+  void note_state_on_files();
+  Stop park(CompoundRunPointer& self);
   Status put_failure(Status status);
 
   /// Ends the call at its next operation, which has not run.
@@ -123,6 +125,7 @@ class CompoundRun : public detail::Recycled {
   wire::Opcode opcode_ = wire::Opcode::illegal;
   wire::Opcode main_ = wire::Opcode::illegal;
   const TimePoint began_ = std::chrono::steady_clock::now();
+  TimePoint waiting_since_ = TimePoint::max();
   bool is_duplicate_ = false;
   bool has_put_opcode_ = false;
   bool is_admitted_ = false;

@@ -91,6 +91,7 @@ std::optional<CompoundRun::Stop> CompoundRun::apply_sequence(state::SequenceOutc
   if (outcome.kind == Kind::fresh) {
     call_.slot_ref = std::move(outcome.slot_ref);
     const wire::ChannelAttrs& limits = call_.slot_ref->binding->table->limits;
+    call_.caller.client = call_.slot_ref->client;
     slot_use_ = incoming.arguments.slot;
     fingerprint_ = incoming.fingerprint;
     session_slots_ = limits.maxrequests;

@@ -11,10 +11,12 @@ Service::Service(Backend& files, std::chrono::seconds lease, const std::shared_p
       journal(files.store->state_directory(), logger),
       state_manager(files.store->state_directory(), lease, files.workers, files.refusals, logger,
                     std::move(descriptors)) {
+  state_manager.delegate_through(files.store->leases());
   for (const auto add_group :
        {add_session_operations, add_open_operations, add_lock_operations, add_handle_operations,
         add_attribute_operations, add_name_operations, add_listing_operations,
-        add_content_operations, add_extent_operations, add_xattr_operations}) {
+        add_content_operations, add_extent_operations, add_xattr_operations,
+        add_delegation_operations}) {
     add_group(operations);
   }
 }

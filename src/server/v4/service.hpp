@@ -1,9 +1,10 @@
 #pragma once
 
 // This directory owns NFSv4.1 and 4.2 (RFC 8881, RFC 7862). engine.cpp runs a COMPOUND,
-// sequence.cpp handles its session slot, ops has the operations, state the clients, opens and
-// locks, and recovery what survives a restart. A COMPOUND starts on the event loop, and moves to a
-// worker at the first operation that may block. It may call service, workers and the file layer.
+// sequence.cpp handles its session slot, ops has the operations, state the clients, opens,
+// locks and delegations, and recovery what survives a restart. A COMPOUND starts on the event loop,
+// and moves to a worker at the first operation that may block. It may call service, workers and the
+// file layer.
 
 #include <chrono>
 #include <memory>
@@ -34,7 +35,8 @@ struct Service {
 /// Runs a COMPOUND, on the loop for as far as that takes no waiting. It never blocks.
 void run_compound(Service& service, Request request);
 
-/// Starts to end the opens, with their locks, that the exports no longer allow. It never blocks.
+/// Starts to end the opens, locks and delegations that the exports no longer allow. It never
+/// blocks.
 void evict_barred_clients(Service& service);
 
 }  // namespace rpcrdma::server::v4

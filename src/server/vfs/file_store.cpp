@@ -10,6 +10,7 @@
 #include "server/exports/table/export_path.hpp"
 #include "server/vfs/bytes.hpp"
 #include "server/vfs/store_state.hpp"
+#include "support/descriptor_shares.hpp"
 #include "support/errors.hpp"
 
 namespace rpcrdma::storage {
@@ -98,6 +99,7 @@ FileStore::State::State(StateDirectory opened, const StoreOptions& options)
       awaits_file_systems(options.awaits_file_systems),
       always_index(options.always_index),
       nss_cache(options.names),
+      leases(directory.path, descriptor_shares().all),
       exports(nss_cache, options.manage_gids, refusals, logger.get()) {}
 
 Result<void> FileStore::State::open_index() {
@@ -158,13 +160,14 @@ ErrnoOr<HandleContents> FileStore::State::decode(const NfsCaller& caller, Handle
 }
 
 ErrnoOr<VerifiedHandle> FileStore::State::verify_handle(const NfsCaller& caller, HandleView handle,
-                                                        Intent intent) {
+                                                        Intent intent, std::optional<Use> use) {
   resume_own_identity();
-  return verify_as_anyone(caller, handle, intent);
+  return verify_as_anyone(caller, handle, intent, use);
 }
 
 ErrnoOr<VerifiedHandle> FileStore::State::verify_as_anyone(const NfsCaller& caller,
-                                                           HandleView handle, Intent intent) {
+                                                           HandleView handle, Intent intent,
+                                                           std::optional<Use> use) {
   auto contents = decode(caller, handle);
   if (!contents) {
     refusals.write(caller.peer, "bad_handle",
@@ -198,6 +201,9 @@ ErrnoOr<VerifiedHandle> FileStore::State::verify_as_anyone(const NfsCaller& call
     auto kept = caller.has_it_open
                     ? grant->exp->files().find_held(id_for_holding(exp, contents->file))
                     : inode.error();
+    if (!kept && caller.leased_ino != 0) {
+      kept = leases.find_leased(caller, handle);
+    }
     if (!kept || (grant->options.subtree_check && kept->attributes.nlink > 0)) {
       return exp.record_error(inode.error());
     }
@@ -209,14 +215,18 @@ ErrnoOr<VerifiedHandle> FileStore::State::verify_as_anyone(const NfsCaller& call
   }
   FileCache::Ref cached = known ? std::move(known) : exp.files().enter(contents->file, *inode);
   cached->mark_used(is_inside);
-  return VerifiedHandle{exp,
-                        grant->options,
-                        std::move(grant->who),
-                        std::move(*inode),
-                        std::move(grant->exp),
-                        std::move(*submount),
-                        caller.open,
-                        std::move(cached)};
+  VerifiedHandle verified{exp,
+                          grant->options,
+                          std::move(grant->who),
+                          std::move(*inode),
+                          std::move(grant->exp),
+                          std::move(*submount),
+                          caller.open,
+                          std::move(cached)};
+  if (const auto passed = use ? pass_leases(caller, verified, *use) : ErrnoOr<void>(); !passed) {
+    return passed.error();
+  }
+  return verified;
 }
 
 ErrnoOr<VerifiedHandle> FileStore::State::verify_directory(const NfsCaller& caller,

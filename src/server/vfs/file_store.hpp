@@ -3,7 +3,7 @@
 // This directory owns the operations on exported files, as nfsd's vfs.c does. FileStore is the file
 // layer's interface to the protocols, and knows no NFS version. It runs on workers, with the
 // caller's credentials, except for the methods that are marked as never blocking. It may call the
-// kernel and the rest of the file layer: exports, fh, filecache and restart.
+// kernel and the rest of the file layer: exports, fh, filecache, lease and restart.
 
 #include <cstdint>
 #include <filesystem>
@@ -17,6 +17,7 @@
 #include "server/exports/export_reports.hpp"
 #include "server/filecache/held_file.hpp"
 #include "server/filecache/lockable_file.hpp"
+#include "server/lease/lease.hpp"
 #include "server/vfs/errno.hpp"
 #include "server/vfs/files.hpp"
 
@@ -41,12 +42,23 @@ struct StoreOptions {
 struct OpenedFile {
   FileStat attributes;
   std::shared_ptr<const HeldFile> hold;  ///< Null if the server holds too many.
+  LeasePass pass;                        ///< Keep it until others can see the open.
+};
+
+/// Changes when the exports give the caller other rights to a file.
+using LeaseTerms = std::uint64_t;
+
+struct GrantedLease {
+  std::shared_ptr<Lease> lease;
+  FileStat attributes;  ///< From after it came into force.
+  LeaseTerms terms = 0;
 };
 
 /// The exported files. Any number of threads may call it at once, and every call may block.
 ///
 /// On a `sync` export, whatever a call changes is on disk when it returns, apart from a write that
-/// asks for less.
+/// asks for less. A call that conflicts with another client's lease fails as LeaseTable::admit()
+/// says.
 class FileStore {
  public:
   struct State;
@@ -68,6 +80,10 @@ class FileStore {
   const std::filesystem::path& state_directory() const noexcept;
   QueueSelection select_queue(const NfsCaller& caller, HandleView file) const;
   QueueSelection select_mount_queue(const NfsCaller& caller, std::string_view path) const;
+  LeaseTable& leases() noexcept;
+
+  /// It may block, if it is the last to use an export that a reload has removed.
+  ErrnoOr<LeaseTerms> lease_terms(const NfsCaller& caller, HandleView file) const;
 
   // The nowait calls never block either. They answer only for a file that is in use and whose data
   // is in memory, and never with a failure. If they return nullopt, call attributes() or read() on
@@ -105,7 +121,11 @@ class FileStore {
   /// Checks permission to open a regular file. Anything else gives EISDIR, ELOOP (a symlink) or
   /// EINVAL.
   ErrnoOr<OpenedFile> open_file(const NfsCaller& caller, HandleView file, Access access,
-                                PermissionCheck permission_check);
+                                PermissionCheck permission_check, Use use = Use::reopen);
+
+  /// See LeaseTable::grant(). EOPNOTSUPP where the export or its file system allows no lease.
+  ErrnoOr<GrantedLease> lease(const NfsCaller& caller, HandleView file, LeaseHolder holder,
+                              Access access, bool is_owed = false);
 
   /// Opens a regular file for locks that need this access. Only the export's rules are checked, and
   /// not the mode. Other types fail as in open_file().

@@ -71,6 +71,12 @@ struct NfsCaller {
   /// others it is stale.
   bool has_it_open = false;
 
+  /// Whose leases the call does not conflict with. 0 is nobody's.
+  std::uint64_t client = 0;
+
+  /// The inode number of the file, if that client has a lease on it. It then counts as open.
+  std::uint64_t leased_ino = 0;
+
   /// The call is made for the host, on the way to a mount's root, and not for a user.
   bool is_mounting = false;
 

@@ -11,6 +11,7 @@
 #include "server/exports/pseudo_tree.hpp"
 #include "server/exports/served_exports.hpp"
 #include "server/fh/handle_index.hpp"
+#include "server/lease/lease_table.hpp"
 #include "server/restart/state_directory.hpp"
 #include "server/vfs/file_store.hpp"
 #include "server/vfs/identity.hpp"
@@ -35,6 +36,7 @@ struct VerifiedHandle {
   std::shared_ptr<Export> submount;       ///< The same for `exp`, if that is a submount.
   Access opened = Access::none;           ///< See NfsCaller::open.
   FileCache::Ref cached;  ///< After the exports, so that it is released before them.
+  LeasePass pass;         ///< If the handle was verified for a Use.
 
   /// Opens the file with O_RDONLY or O_WRONLY, on a descriptor that is cached for the next call.
   ErrnoOr<SharedFd> open_cached(int flags) const {
@@ -64,6 +66,7 @@ struct VerifiedHandle {
     const ErrnoOr<void> done = act_as(who, work);
     const Wcc wcc{before, exp.changed(inode)};
     changing.unlock();
+    pass.end_change();
     const auto committed = done ? commit_metadata() : exp.record_error(done.error());
     return committed ? ErrnoOr<Wcc>(wcc) : committed.error();
   }
@@ -92,15 +95,23 @@ struct FileStore::State {
 
   /// The counterpart of nfsd's fh_verify, with which every blocking operation on a handle starts.
   /// It checks the handle's signature, applies the export's rules to the caller, squashes the
-  /// credentials, and resolves the handle to an inode.
-  ErrnoOr<VerifiedHandle> verify_handle(const NfsCaller& caller, HandleView handle, Intent intent);
+  /// credentials, and resolves the handle to an inode. With a `use`, it also passes the file's
+  /// leases.
+  ErrnoOr<VerifiedHandle> verify_handle(const NfsCaller& caller, HandleView handle, Intent intent,
+                                        std::optional<Use> use = {});
 
   /// These two do the same, but if the file is cached the thread stays with any identity that it
   /// has kept. So what follows must act as the caller, need no rights, or resume the daemon's.
   ErrnoOr<VerifiedHandle> verify_as_anyone(const NfsCaller& caller, HandleView handle,
-                                           Intent intent);
+                                           Intent intent, std::optional<Use> use = {});
   ErrnoOr<VerifiedHandle> verify_directory(const NfsCaller& caller, HandleView handle,
                                            Intent intent);
+
+  /// LeaseTable::admit(). The first also gives the lease's descriptor to the file cache, so that
+  /// the call opens none. The second is for a file that was found by its name, and will not be
+  /// opened.
+  ErrnoOr<void> pass_leases(const NfsCaller& caller, VerifiedHandle& file, Use use);
+  ErrnoOr<LeasePass> pass_leases(const NfsCaller& caller, Export& exp, Inode& file, Use use);
 
   /// Call it before verifying a second handle, since that handle's export may be hung.
   bool in_different_exports(HandleView one, HandleView other) const;
@@ -162,6 +173,7 @@ struct FileStore::State {
   std::mutex tree_mutex;
   std::shared_ptr<const PseudoTree> tree;
   NssCache nss_cache;
+  LeaseTable leases;
   ServedExports exports;  ///< Last, since each open Export uses the rest.
 };
 

@@ -110,7 +110,8 @@ TEST(StateStatus, NamesFilesOnlyToPrivilegedCallers) {
       .clients = {{.id = 1, .name = "node\xff\n"}},
       .locks = {{.file = {1, 12, "secret\x1b"}, .exclusive = true, .first = 5}}};
   EXPECT_EQ(describe_state(report, Privilege::status_only).dump(),
-            R"({"lease_ms":0,"client_count":1,"open_count":0,"lock_count":1})");
+            R"({"lease_ms":0,"client_count":1,"open_count":0,"lock_count":1,)"
+            R"("delegations":{"read":0,"write":0,"granted":0,"recalled":0,"revoked":0}})");
   const Json all = describe_state(report, Privilege::full);
   EXPECT_EQ(all["clients"][0]["name"], R"(node\xff\x0a)");
   EXPECT_EQ(all["locks"].dump(),

@@ -98,13 +98,14 @@ class Peer {
     Status status = Status::ok;
     wire::FileHandle file;
     wire::Stateid state;
+    wire::OpenDelegation delegation;
   };
 
   Peer(EventLoop& loop, const Url& url, std::string name)
       : loop_(loop), client_(loop, url), name_(std::move(name)) {
     Program callbacks{kCallbackProgram, wire::callback::kVersion};
     callbacks.procedures[wire::kCompoundProcedure].handler = [this](Request request) {
-      take_notification(std::move(request));
+      take_callback(std::move(request));
     };
     client_.serve(std::move(callbacks));
   }
@@ -150,9 +151,9 @@ class Peer {
   }
 
   /// Gets a session, and may then reclaim.
-  void join(std::uint32_t max_size = 65536) {
+  void join(std::uint32_t max_size = 65536, std::uint32_t max_operations = 16) {
     const auto known = introduce();
-    const wire::ChannelAttrs limits{0, max_size, max_size, 4096, 16, 4};
+    const wire::ChannelAttrs limits{0, max_size, max_size, 4096, max_operations, 4};
     const auto made = send(Script().add<wire::CreateSession>({known.clientid,
                                                               known.sequenceid,
                                                               wire::kCreateSessionConnBackChan,
@@ -179,10 +180,11 @@ class Peer {
     return run(Script(walk).add<wire::Getfh>()).take<wire::Getfh>().file;
   }
 
-  Opened open(const wire::FileHandle& where, const wire::Open::Arguments& arguments) {
+  Opened open(const wire::FileHandle& where, wire::Open::Arguments arguments) {
+    arguments.share_access |= wants_delegations ? 0 : wire::kWantNoDeleg;
     Answer answer = run(at(where).add<wire::Open>(arguments).add<wire::Getfh>());
-    const wire::Stateid state = answer.take<wire::Open>().stateid;
-    return {answer.status(), answer.take<wire::Getfh>().file, state};
+    const wire::Open::Results opened = answer.take<wire::Open>();
+    return {answer.status(), answer.take<wire::Getfh>().file, opened.stateid, opened.delegation};
   }
 
   wire::Lock::Results lock(const Opened& opened, wire::LockType type, std::uint64_t offset,
@@ -201,23 +203,37 @@ class Peer {
   /// With the sequence number of each.
   std::vector<std::pair<std::uint32_t, wire::callback::NotifyLock::Arguments>> notifications;
 
+  bool wants_delegations = false;
+  std::vector<wire::callback::Recall::Arguments> recalls;
+  Status recall_status = Status::ok;
+  wire::Fattr held_attributes;  ///< The answer to CB_GETATTR.
+
  private:
   static constexpr std::uint32_t kCallbackProgram = 0x4000'0000;
 
-  void take_notification(Request request) {
+  void take_callback(Request request) {
     namespace callback = wire::callback;
     XdrReader reader(request.arguments());
     callback::CompoundCall header;
     callback::Opcode first{};
     callback::Opcode second{};
     callback::Sequence::Arguments slot;
-    callback::NotifyLock::Arguments notification;
-    nfs::Decoder{reader}(header, first, slot, second, notification);
-    EXPECT_TRUE(reader.ok() && second == callback::Opcode::notify_lock);
-    notifications.emplace_back(slot.slot.sequenceid, notification);
+    nfs::Decoder{reader}(header, first, slot, second);
     XdrWriter writer;
     nfs::Encoder{writer}(wire::CompoundReply{.count = 2}, first,
-                         callback::Sequence::Results{.slot = slot.slot}, second, Status::ok);
+                         callback::Sequence::Results{.slot = slot.slot}, second);
+    if (second == callback::Opcode::recall) {
+      nfs::Decoder{reader}(recalls.emplace_back());
+      nfs::Encoder{writer}(recall_status);
+    } else if (second == callback::Opcode::getattr) {
+      nfs::Encoder{writer}(callback::Getattr::Results{.attributes = held_attributes});
+    } else {
+      EXPECT_EQ(second, callback::Opcode::notify_lock);
+      notifications.emplace_back(slot.slot.sequenceid, callback::NotifyLock::Arguments());
+      nfs::Decoder{reader}(notifications.back().second);
+      nfs::Encoder{writer}(Status::ok);
+    }
+    EXPECT_TRUE(reader.ok());
     request.reply(writer.finish());
   }
 

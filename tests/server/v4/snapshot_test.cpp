@@ -123,7 +123,7 @@ TEST_F(Snapshots, OneOfALaterReleaseOrALongerLeaseIsRefused) {
   state::Tables tables = started();
   tables.lease_time = 89s;
   EXPECT_EQ(refusal(tables), "is of clients that count on a longer lease");
-  bytes[3] = std::byte{2};
+  bytes[3] = std::byte{kVersion + 1};
   EXPECT_EQ(refusal(tables), "is from a later release");
 }
 

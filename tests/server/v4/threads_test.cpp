@@ -96,7 +96,7 @@ TEST_F(V4Threads, IoGoesOnWhileTheTablesAreLocked) {
   const Holder holder = hold("file");
   const auto call = [&](std::uint32_t loop, std::uint32_t seqid) {
     const SlotRef slot_ref = arrive(loop, {holder.session, seqid, loop}).slot_ref.value();
-    EXPECT_TRUE(has_open(*slot_ref.binding, "file"));
+    EXPECT_TRUE(state_on(*slot_ref.binding, "file").is_open);
     for (const Stateid& stateid : {holder.open, holder.lock, wire::kAnonymousStateid}) {
       EXPECT_EQ(write(slot_ref, stateid), Status::ok);
     }
@@ -220,7 +220,7 @@ TEST_F(V4Threads, IoSeesOpensRevocationsAndADroppedClientInOrder) {
       EXPECT_TRUE(last == Status::ok ||
                   outcome.results.status_flags == wire::kSeqAdminStateRevoked);
       const Status status = write(*outcome.slot_ref, {0, holder.lock.other});
-      (void)has_open(*outcome.slot_ref->binding, "other");
+      (void)state_on(*outcome.slot_ref->binding, "other");
       answer(*outcome.slot_ref, seqid);
       EXPECT_TRUE(status == last ||
                   status == (last == Status::ok ? Status::admin_revoked : Status::expired));

@@ -148,6 +148,13 @@ void add_state_summary(std::vector<Row>& rows, const Json& state) {
         {"NFSv4", fmt::format("clients {}, opens {}, locks {}", show(state, "client_count"),
                               show(state, "open_count"), show(state, "lock_count"))});
   }
+  if (const Json& held = value_at(state, "delegations");
+      number_at(held, "granted") + number_at(held, "read") + number_at(held, "write") > 0) {
+    rows.push_back(
+        {"delegations", fmt::format("read {}, write {}; {} granted, {} recalled, {} revoked",
+                                    show(held, "read"), show(held, "write"), show(held, "granted"),
+                                    show(held, "recalled"), show(held, "revoked"))});
+  }
   if (const Json& grace = value_at(state, "grace"); grace.is_object()) {
     rows.push_back(
         {"grace",
@@ -175,9 +182,10 @@ std::string state_table(const Json& list, Row heads, std::initializer_list<const
 }
 
 std::string state_tables(const Json& state) {
-  return state_table(value_at(state, "clients"),
-                     titles({"CLIENT", "HOST", "OPENS", "LOCKS", "LEASE LEFT", "NAME"}),
-                     {"client", "host", "opens", "locks", "lease_left_ms", "name"}) +
+  return state_table(
+             value_at(state, "clients"),
+             titles({"CLIENT", "HOST", "OPENS", "LOCKS", "DELEGATIONS", "LEASE LEFT", "NAME"}),
+             {"client", "host", "opens", "locks", "delegations", "lease_left_ms", "name"}) +
          state_table(value_at(state, "opens"), titles({"OPEN", "DENY", "CLIENT", "INODE", "NAME"}),
                      {"access", "deny", "client", "inode", "name"}) +
          state_table(value_at(state, "locks"),

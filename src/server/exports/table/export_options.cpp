@@ -43,6 +43,8 @@ constexpr auto kSwitches = std::to_array<Switch>({
     {"acl", &ExportOptions::acl, true},
     {"no_acl", &ExportOptions::acl, false},
     {"nordirplus", &ExportOptions::rdirplus, false},
+    {"delegations", &ExportOptions::delegations, true},
+    {"no_delegations", &ExportOptions::delegations, false},
 });
 
 // Options that are accepted and ignored. Each asks for what the server does anyway, or tunes

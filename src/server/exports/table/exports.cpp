@@ -45,11 +45,20 @@ Credentials ExportOptions::squash(const std::optional<Credentials>& claimed) con
 
 std::string ExportOptions::to_string() const {
   return fmt::format(
-      "{},{}sync,{}secure,{}root_squash,{}all_squash,anonuid={},anongid={}{}{}{}{}{}",
+      "{},{}sync,{}secure,{}root_squash,{}all_squash,anonuid={},anongid={}{}{}{}{}{}{}",
       writable ? "rw" : "ro", sync ? "" : "a", secure ? "" : "in", root_squash ? "" : "no_",
       all_squash ? "" : "no_", anonymous_uid, anonymous_gid, crossmnt ? ",crossmnt" : "",
       nohide ? ",nohide" : "", subtree_check ? ",subtree_check" : "", acl ? "" : ",no_acl",
-      rdirplus ? "" : ",nordirplus");
+      rdirplus ? "" : ",nordirplus", delegations ? "" : ",no_delegations");
+}
+
+std::uint64_t ExportOptions::digest() const noexcept {
+  std::uint64_t bits = (std::uint64_t{anonymous_uid} << 32 | anonymous_gid) * 0x9e37'79b9'7f4a'7c15;
+  for (const bool option :
+       {writable, secure, root_squash, all_squash, subtree_check, delegations}) {
+    bits = bits * 3 + (option ? 1 : 0);
+  }
+  return bits;
 }
 
 Subnet Subnet::of_host(const Address& host) noexcept {

@@ -32,6 +32,7 @@ struct ExportOptions {
   bool subtree_check = false;  ///< Each call checks the directories above its file.
   bool acl = true;
   bool rdirplus = true;
+  bool delegations = true;
   std::uint32_t anonymous_uid = 65534;
   std::uint32_t anonymous_gid = 65534;
 
@@ -39,6 +40,9 @@ struct ExportOptions {
   Credentials squash(const std::optional<Credentials>& claimed) const;
 
   std::string to_string() const;
+
+  /// Differs between options that give a client different rights.
+  std::uint64_t digest() const noexcept;
 };
 
 struct Subnet {

@@ -7,15 +7,25 @@
 #include "server/service/dispatch.hpp"
 #include "server/v3/conversions.hpp"
 #include "server/v4/ops/attributes.hpp"
+#include "server/v4/ops/delegation_operations.hpp"
 #include "server/v4/ops/registration.hpp"
 
 namespace rpcrdma::server::v4 {
 namespace {
 
-wire::Getattr::Results op_getattr(Compound& call, const wire::Bitmap& wanted) {
+wire::Getattr::Results results_for(const Compound& call, const storage::FileStat& file,
+                                   const wire::Bitmap& wanted) {
   if (!(wanted & kWriteOnlyAttributes).empty()) {
     return {.status = Status::inval};
   }
+  auto described = describe(call, call.current_fh.bytes(), file, wanted);
+  if (!described) {
+    return {.status = described.error()};
+  }
+  return {.attributes = std::move(*described)};
+}
+
+wire::Getattr::Results op_getattr(Compound& call, const wire::Bitmap& wanted) {
   CompoundFh& file = call.current_fh;
   if (!file.attributes) {
     const auto found = storage::PseudoFs(call.store, call.caller).attributes(file.bytes());
@@ -24,11 +34,11 @@ wire::Getattr::Results op_getattr(Compound& call, const wire::Bitmap& wanted) {
     }
     file.attributes = *found;
   }
-  auto described = describe(call, file.bytes(), *file.attributes, wanted);
-  if (!described) {
-    return {.status = described.error()};
-  }
-  return {.attributes = std::move(*described)};
+  const auto current = must_ask_holder(call, *file.attributes, wanted)
+                           ? as_holder_has_it(call, *file.attributes)
+                           : file.attributes;
+  return current ? results_for(call, *current, wanted)
+                 : wire::Getattr::Results{.status = Status::delay};
 }
 
 std::optional<wire::Getattr::Results> op_getattr_nowait(Compound& call,
@@ -37,10 +47,11 @@ std::optional<wire::Getattr::Results> op_getattr_nowait(Compound& call,
   if (!file.attributes) {
     file.attributes = call.store.attributes_nowait(call.caller, file.bytes());
   }
-  if (!file.attributes || needs_file_system(wanted)) {
+  if (!file.attributes || needs_file_system(wanted) ||
+      must_ask_holder(call, *file.attributes, wanted)) {
     return std::nullopt;
   }
-  return op_getattr(call, wanted);
+  return results_for(call, *file.attributes, wanted);
 }
 
 wire::Setattr::Results op_setattr(Compound& call, const wire::Setattr::Arguments& arguments) {

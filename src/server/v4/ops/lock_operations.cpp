@@ -104,7 +104,7 @@ wire::Lock::Results op_lock(Compound& call, wire::Lock::Arguments arguments) {
 /// LOCKT reveals that a file is in use and names a lock-owner, so it is only for callers who could
 /// open the file.
 bool may_test_locks(Compound& call) {
-  if (state::has_open(*call.slot_ref->binding, key_of(call.current_fh))) {
+  if (state::state_on(*call.slot_ref->binding, key_of(call.current_fh)).is_open) {
     return true;
   }
   const auto may = call.store.permissions(call.caller, call.current_fh.bytes());
@@ -125,6 +125,17 @@ wire::Lockt::Results op_lockt(Compound& call, const wire::Lockt::Arguments& argu
     return {.status = Status::acces};
   }
   const RangeLock wanted = state::lock_of(*range, arguments.locktype);
+  // The holders of read delegations keep their shared locks to themselves.
+  if (wanted.is_exclusive() && call.state_manager.change([](const state::Tables& tables) {
+        return !state::awaits_locks(tables);
+      })) {
+    const auto alone =
+        call.store.open_file(call.caller, call.current_fh.bytes(), storage::Access::read,
+                             storage::PermissionCheck::none, storage::Use::open_for_writing);
+    if (!alone) {
+      return {.status = to_status(alone.error())};
+    }
+  }
   auto mirror = std::make_shared<state::LockMirror>();
   auto results =
       call.state_manager.change([&](const state::Tables& tables) -> wire::Lockt::Results {

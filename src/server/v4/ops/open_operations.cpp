@@ -3,8 +3,8 @@
 #include "server/exports/pseudo_fs.hpp"
 #include "server/service/dispatch.hpp"
 #include "server/v4/ops/attributes.hpp"
+#include "server/v4/ops/delegation_operations.hpp"
 #include "server/v4/ops/registration.hpp"
-#include "server/v4/ops/state_operations.hpp"
 
 namespace rpcrdma::server::v4 {
 namespace {
@@ -21,7 +21,14 @@ struct Candidate {
 
   /// Applied once no share reservation is known to deny the open.
   std::optional<storage::AttributeChanges> changes;
+  std::optional<storage::FileStat> found;  ///< As it was under its name.
+  bool is_new = false;
 };
+
+bool claims_delegation(const wire::Open::Arguments& arguments) {
+  return arguments.claim == wire::OpenClaimType::delegate_cur ||
+         arguments.claim == wire::OpenClaimType::deleg_cur_fh;
+}
 
 Status check_open(const wire::Open::Arguments& arguments) {
   using wire::OpenClaimType;
@@ -30,15 +37,13 @@ Status check_open(const wire::Open::Arguments& arguments) {
       (arguments.share_access & wire::kWantMask) > wire::kWantCancel) {
     return Status::inval;
   }
-  if (arguments.claim == OpenClaimType::null) {
+  if (arguments.claim == OpenClaimType::null || arguments.claim == OpenClaimType::delegate_cur) {
     return check_name(arguments.name);
   }
   if (arguments.claim == OpenClaimType::fh || arguments.claim == OpenClaimType::previous) {
     return arguments.create && arguments.claim == OpenClaimType::fh ? Status::inval : Status::ok;
   }
-  const bool names_delegation = arguments.claim == OpenClaimType::delegate_cur ||
-                                arguments.claim == OpenClaimType::deleg_cur_fh;
-  return names_delegation ? Status::bad_stateid : Status::notsupp;
+  return arguments.claim == OpenClaimType::deleg_cur_fh ? Status::ok : Status::notsupp;
 }
 
 StatusOr<Candidate> find_by_name(Compound& call, const std::string& name) {
@@ -51,7 +56,8 @@ StatusOr<Candidate> find_by_name(Compound& call, const std::string& name) {
   if (found && found->file) {
     const std::uint64_t change = found->directory.change;
     return Candidate{.handle = wire::FileHandle(found->file->handle),
-                     .change = {true, change, change}};
+                     .change = {true, change, change},
+                     .found = found->file->attributes};
   }
   if (found) {
     return Status::noent;
@@ -106,7 +112,9 @@ StatusOr<Candidate> create_by_name(Compound& call, const std::string& name,
     return directory_failure(call, call.current_fh, made.error());
   }
   Candidate file{.handle = wire::FileHandle(made->file.handle),
-                 .change = change_info_of(made->directory)};
+                 .change = change_info_of(made->directory),
+                 .found = made->file.attributes,
+                 .is_new = made->is_new};
   if (!made->is_new && !is_exclusive) {
     return reuse(file, *to_set);
   }
@@ -129,7 +137,26 @@ StatusOr<Candidate> create_by_name(Compound& call, const std::string& name,
   return file;
 }
 
+/// The client has let the user open the file already, and its mode may have changed since.
+StatusOr<Candidate> find_delegated(Compound& call, const wire::Open::Arguments& arguments) {
+  auto file = arguments.claim == wire::OpenClaimType::delegate_cur
+                  ? find_by_name(call, arguments.name)
+                  : Candidate{call.current_fh.handle};
+  const auto allowed =
+      file ? check_claim(call, file->handle, arguments.delegate_stateid) : file.error();
+  if (!allowed) {
+    return allowed.error();
+  }
+  const auto access = static_cast<storage::Access>(arguments.share_access & wire::kShareBoth);
+  file->permission_check =
+      includes(*allowed, access) ? PermissionCheck::none : PermissionCheck::owner_override;
+  return file;
+}
+
 StatusOr<Candidate> find_candidate(Compound& call, const wire::Open::Arguments& arguments) {
+  if (claims_delegation(arguments)) {
+    return find_delegated(call, arguments);
+  }
   if (arguments.claim != wire::OpenClaimType::null) {
     // The mode may have changed since a reclaimed open was first allowed.
     const bool reclaims = arguments.claim == wire::OpenClaimType::previous;
@@ -140,19 +167,30 @@ StatusOr<Candidate> find_candidate(Compound& call, const wire::Open::Arguments& 
                           : find_by_name(call, arguments.name);
 }
 
-/// Checks permission for the open, applies its attribute changes, and fills in the rest of the
-/// request.
+storage::Use use_of(const Candidate& file, const state::OpenRequest& request,
+                    storage::Access access) {
+  if (file.is_new || request.reclaim) {
+    return storage::Use::reopen;
+  }
+  return includes(access, storage::Access::write) || request.deny != 0
+             ? storage::Use::open_for_writing
+             : storage::Use::open_for_reading;
+}
+
+/// Checks permission for the open, passes other clients' delegations, applies its attribute
+/// changes, and fills in the rest of the request.
 StatusOr<storage::FileStat> prepare_open(Compound& call, const Candidate& file,
-                                         state::OpenRequest& request) {
+                                         state::OpenRequest& request, storage::LeasePass& pass) {
   const bool resizes = file.changes && file.changes->size;
   const auto access =
       static_cast<storage::Access>(request.access | (resizes ? wire::kShareWrite : 0));
-  auto opened =
-      call.store.open_file(call.caller, file.handle.bytes(), access, file.permission_check);
+  auto opened = call.store.open_file(call.caller, file.handle.bytes(), access,
+                                     file.permission_check, use_of(file, request, access));
   if (!opened) {
     return open_failure(opened.error());
   }
   request.file = storage::as_text(file.handle.bytes());
+  pass = std::move(opened->pass);
   request.hold = std::move(opened->hold);
   request.queue_id = opened->attributes.file_system;
   request.ino = opened->attributes.ino;
@@ -172,18 +210,6 @@ StatusOr<storage::FileStat> prepare_open(Compound& call, const Candidate& file,
   return changed ? StatusOr<storage::FileStat>(changed->after) : to_status(changed.error());
 }
 
-/// No delegation is ever granted. A client that has set a want flag is told why (§18.16.3).
-wire::OpenDelegation no_delegation(std::uint32_t access) {
-  using Reason = wire::WhyNoDelegation;
-  const std::uint32_t wish = access & wire::kWantMask;
-  if (wish == 0) {
-    return {};
-  }
-  const Reason refusal = wish == wire::kWantCancel ? Reason::cancelled : Reason::not_supp_ftype;
-  return {.type = wire::DelegationType::none_ext,
-          .why = wish == wire::kWantNoDeleg ? Reason::not_wanted : refusal};
-}
-
 void log_unheld(Compound& call, const state::OpenRequest& request) {
   call.state_manager.refusals().write(
       call.caller.peer, "too_many_open_files",
@@ -197,7 +223,10 @@ wire::Open::Results op_open(Compound& call, const wire::Open::Arguments& argumen
     return {.status = status};
   }
   // A client that opens by a handle in its cache must learn that the name now leads elsewhere.
-  call.caller.has_it_open = false;
+  if (!claims_delegation(arguments)) {
+    call.caller.has_it_open = false;
+    call.caller.leased_ino = 0;
+  }
   state::OpenRequest request{.owner = {call.slot_ref->client, arguments.owner.name},
                              .access = arguments.share_access & wire::kShareBoth,
                              .deny = arguments.share_deny,
@@ -212,7 +241,8 @@ wire::Open::Results op_open(Compound& call, const wire::Open::Arguments& argumen
   }
   call.is_non_idempotent = call.is_non_idempotent || arguments.create;
   const auto file = find_candidate(call, arguments);
-  const auto attributes = file ? prepare_open(call, *file, request) : file.error();
+  storage::LeasePass pass;
+  const auto attributes = file ? prepare_open(call, *file, request, pass) : file.error();
   if (!attributes) {
     return {.status = attributes.error()};
   }
@@ -228,14 +258,17 @@ wire::Open::Results op_open(Compound& call, const wire::Open::Arguments& argumen
   if (!is_held) {
     log_unheld(call, request);
   }
+  pass = {};
+  call.current_fh = {file->handle, *attributes, *opened};
+  wire::OpenDelegation delegation =
+      offer_delegation(call, arguments, file->found && !file->changes ? *file->found : *attributes);
   call.state_manager.save_records(request.deny == 0 ? std::optional(call.slot_ref->client)
                                                     : std::nullopt);
-  call.current_fh = {file->handle, *attributes, *opened};
   return {.stateid = *opened,
           .cinfo = file->change,
           .rflags = wire::kOpenResultLocktypePosix | wire::kOpenResultMayNotifyLock,
           .attrset = file->set,
-          .delegation = no_delegation(arguments.share_access)};
+          .delegation = std::move(delegation)};
 }
 
 wire::StateidResults op_open_downgrade(Compound& call, wire::OpenDowngrade::Arguments arguments) {

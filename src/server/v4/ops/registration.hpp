@@ -12,6 +12,7 @@ namespace rpcrdma::server::v4 {
 void add_session_operations(Operations& operations);
 void add_open_operations(Operations& operations);
 void add_lock_operations(Operations& operations);
+void add_delegation_operations(Operations& operations);
 void add_handle_operations(Operations& operations);
 void add_attribute_operations(Operations& operations);
 void add_name_operations(Operations& operations);

@@ -16,7 +16,9 @@ namespace {
 
 std::int64_t in_milliseconds(Duration length) { return length / std::chrono::milliseconds(1); }
 
-std::int64_t count_holders(const Records& records, Holding holding) {
+constexpr std::uint32_t kAnyLocks = kLocks | kDelegations;
+
+std::int64_t count_holders(const Records& records, std::uint32_t holding) {
   return std::ranges::count_if(
       records, [&](const auto& record) { return (record.second.holdings & holding) != 0; });
 }
@@ -28,6 +30,13 @@ const char* what_waits(bool locks, bool opens) {
   return locks ? "locks" : "deny modes";
 }
 
+/// The locks that a client took under a delegation are its own secret.
+std::uint32_t reclaimable(const Record& record) {
+  const bool was_delegated =
+      (record.holdings & (kDelegations | kRevokedDelegations)) == kDelegations;
+  return record.holdings | (was_delegated && (record.holdings & kRevokedLocks) == 0 ? kLocks : 0U);
+}
+
 void mark_unsaved(Tables& tables, const std::string& owner) {
   tables.unsaved.insert(owner);
   ++tables.record_changes;
@@ -36,7 +45,12 @@ void mark_unsaved(Tables& tables, const std::string& owner) {
 void write_record(Tables& tables, Client& client, std::uint32_t holdings) {
   // Until the client has freed its revoked stateids it would reclaim those locks too, so the record
   // allows none.
-  const Record wanted{client.principal, client.revoked > 0 ? holdings & ~kLocks : holdings,
+  holdings &= ~(kRevokedLocks | kRevokedDelegations);
+  if (client.revoked > 0) {
+    holdings = (holdings & ~kLocks) | ((holdings & kDelegations) != 0 ? kRevokedLocks : 0U);
+  }
+  const Record wanted{client.principal,
+                      holdings | (client.revoked_delegations > 0 ? kRevokedDelegations : 0U),
                       static_cast<std::uint32_t>(tables.lease_time.count()), client.peer.host(),
                       client.co_verifier};
   if (Record& record = tables.records[client.owner]; record != wanted) {
@@ -48,7 +62,8 @@ void write_record(Tables& tables, Client& client, std::uint32_t holdings) {
 
 void stop_awaiting(Tables& tables, const std::string& owner) {
   if (const auto gone = tables.awaited.extract(owner)) {
-    tables.awaited_locks -= (gone.mapped().holdings & kLocks) != 0 ? 1U : 0U;
+    tables.awaited_locks -= (gone.mapped().holdings & kAnyLocks) != 0 ? 1U : 0U;
+    tables.awaited_delegations -= (gone.mapped().holdings & kDelegations) != 0 ? 1U : 0U;
     tables.awaited_deny_modes -= (gone.mapped().holdings & kDenyModes) != 0 ? 1U : 0U;
   }
 }
@@ -83,7 +98,8 @@ void extend_grace(Tables& tables, TimePoint now) {
 
 std::uint32_t present_holdings(const Client& client) {
   return (client.opens.empty() ? 0U : kOpens) | (client.ranges == 0 ? 0U : kLocks) |
-         (client.deny_opens == 0 ? 0U : kDenyModes);
+         (client.deny_opens == 0 ? 0U : kDenyModes) |
+         (client.delegated_files.empty() ? 0U : kOpens | kDelegations);
 }
 
 /// Opens and locks come and go too fast to follow on disk, so they stay in a record until a whole
@@ -157,16 +173,17 @@ void begin_grace(Tables& tables, Records found, TimePoint now) {
   for (const auto& [owner, record] : found) {
     length = std::max(length, std::chrono::seconds(record.lease_seconds));
   }
-  const std::int64_t locking = count_holders(found, kLocks);
+  const std::int64_t locking = count_holders(found, kAnyLocks);
   const std::int64_t denying = count_holders(found, kDenyModes);
   tables.deferred.log.push_back(
       {LogLevel::info,
        "grace_began",
        fmt::format("new {} wait up to {} s for earlier clients to reclaim: {}, of which {} held "
-                   "locks and {} deny modes",
+                   "locks or delegations and {} deny modes",
                    what_waits(locking > 0, denying > 0), length.count(), found.size(), locking,
                    denying),
        {{"clients", std::ssize(found)}, {"grace_ms", in_milliseconds(length)}}});
+  tables.awaited_delegations = static_cast<std::size_t>(count_holders(found, kDelegations));
   tables.records = found;
   tables.awaited = std::move(found);
   tables.awaited_locks = static_cast<std::size_t>(locking);
@@ -188,7 +205,7 @@ Status check_grace(const Tables& tables, const Client& client, std::uint32_t hol
     const auto found = tables.awaited.find(client.owner);
     const bool held_it = found != tables.awaited.end() &&
                          found->second.principal == client.principal &&
-                         (holdings & ~found->second.holdings) == 0;
+                         (holdings & ~reclaimable(found->second)) == 0;
     return held_it ? Status::ok : Status::reclaim_bad;
   }
   // Only what a reclaim could conflict with must wait (§8.4.2.1). Locks are advisory, so they
@@ -225,7 +242,7 @@ void record_holdings(Tables& tables, Client& client, std::uint32_t holdings) {
   }
 }
 
-void unrecord_locks(Tables& tables, Client& client) {
+void rewrite_record(Tables& tables, Client& client) {
   if (const auto found = tables.records.find(client.owner); found != tables.records.end()) {
     write_record(tables, client, found->second.holdings);
   }
@@ -271,11 +288,16 @@ std::size_t expire_state(Tables& tables, TimePoint now) {
     }
   }
   poll_waiters(tables);
+  expire_delegations(tables, now);
   return count;
 }
 
 void discount_pause(Tables& tables, Duration pause, TimePoint now) {
   tables.grace_ends += pause;
+  for (const auto& [due, id, number] : tables.delegations_due) {
+    Delegation& delegation = tables.clients.at(id).delegations.at(number);
+    delegation.ends += delegation.phase == Delegation::Phase::recalled ? pause : Duration::zero();
+  }
   for (auto& [id, client] : tables.clients) {
     client.shared->renew(std::min(client.shared->renewed() + pause, now));
   }

@@ -10,6 +10,7 @@
 #include <future>
 #include <thread>
 
+#include "server/v4/recovery/restored_delegations.hpp"
 #include "server/v4/recovery/snapshot.hpp"
 #include "support/errors.hpp"
 
@@ -244,7 +245,8 @@ Result<RestoredCounts> restore_state(Service& service, HandoverState& saved_stat
   if (!parsed) {
     return parsed.error();
   }
-  RestoredCounts counts{.clients = parsed->clients.size()};
+  RestoredCounts counts{.clients = parsed->clients.size(),
+                        .delegations = parsed->delegations.size()};
   std::map<std::uint64_t, std::vector<RestoredFile>> by_queue;
   std::vector<std::pair<const snapshot::File*, std::shared_ptr<state::LockMirror>>> locked;
   const Result<void> restored =
@@ -281,6 +283,10 @@ Result<RestoredCounts> restore_state(Service& service, HandoverState& saved_stat
   }
   for (const std::future<void>& queue_id : queues) {
     queue_id.wait_until(deadline);
+  }
+  // After the locks, whose descriptors would break these leases.
+  for (const std::future<void>& queue_id : lease_again(service, parsed->delegations)) {
+    queue_id.wait_until(deadline + kRelockTimeout);
   }
   return counts;
 }

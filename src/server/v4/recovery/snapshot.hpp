@@ -12,7 +12,8 @@
 /// change to any list of fields here needs a new version, and a way to read this one.
 namespace rpcrdma::server::v4::snapshot {
 
-inline constexpr std::uint32_t kVersion = 1;
+/// Version 2 adds delegations. A snapshot that has none is written as version 1.
+inline constexpr std::uint32_t kVersion = 2;
 
 /// The size of the file is the real bound of every array.
 inline constexpr std::size_t kMaxItems = std::size_t{1} << 24;
@@ -89,6 +90,17 @@ struct Session {
   }
 };
 
+struct Opener {
+  Peer peer;
+  std::optional<User> user;
+  bool any_port = false;
+  std::uint32_t allowed = 0;
+
+  static void fields(auto& self, auto& wire) {
+    wire(self.peer, self.user, self.any_port, self.allowed);
+  }
+};
+
 struct Open {
   state::StateNumber number = 0;
   std::uint32_t file = 0;  ///< An index into the snapshot's files.
@@ -96,15 +108,12 @@ struct Open {
   std::uint32_t seqid = 0;
   std::uint32_t access = 0;
   std::uint32_t deny = 0;
-  Peer peer;
-  std::optional<User> user;
-  bool any_port = false;
-  std::uint32_t allowed = 0;
+  Opener opener;
 
   static void fields(auto& self, auto& wire) {
     wire(self.number, self.file);
     wire.text(self.owner, wire::kMaxOpaque);
-    wire(self.seqid, self.access, self.deny, self.peer, self.user, self.any_port, self.allowed);
+    wire(self.seqid, self.access, self.deny, self.opener);
   }
 };
 
@@ -193,8 +202,32 @@ struct File {
   }
 };
 
+struct Delegation {
+  wire::ClientId client = 0;
+  state::StateNumber number = 0;
+  state::FileKey file;
+  bool writes = false;
+  std::uint32_t phase = 0;
+  Opener opener;
+  std::uint64_t queue_id = 0;
+  storage::LeaseTerms terms = 0;
+  std::uint64_t ino = 0;
+  std::uint64_t change = 0;
+
+  // Its storage::ChangeStamp.
+  std::uint64_t rights = 0;
+  std::uint64_t contents = 0;
+
+  static void fields(auto& self, auto& wire) {
+    wire(self.client, self.number);
+    wire.text(self.file, wire::FileHandle::kCapacity);
+    wire(self.writes, self.phase, self.opener, self.queue_id, self.terms, self.ino, self.change,
+         self.rights, self.contents);
+  }
+};
+
 struct Snapshot {
-  std::uint32_t version = kVersion;
+  std::uint32_t version = 1;
   std::uint32_t lease_seconds = 0;
   state::StateNumber last_state = 0;
   std::vector<File> files;
@@ -204,23 +237,31 @@ struct Snapshot {
   std::vector<nfs::Text<wire::kMaxOpaque>> awaited;
   std::uint32_t grace_seconds = 0;
 
+  std::vector<Delegation> delegations;
+
   static void fields(auto& self, auto& wire) {
     wire(self.version, self.lease_seconds, self.last_state);
     wire.array(self.files, kMaxItems);
     wire.array(self.clients, kMaxItems);
     wire.array(self.awaited, kMaxItems);
     wire(self.grace_seconds);
+    if (self.version >= 2) {
+      wire.array(self.delegations, kMaxItems);
+    }
   }
 };
 
 /// No call may be running. The files have no descriptors or contents yet.
 Snapshot take(const state::Tables& tables, TimePoint now);
 
+storage::NfsCaller opener_of(const Opener& kept);
+
 // An error's message completes a sentence about the file, such as "is damaged".
 Result<Snapshot> parse(std::span<const std::byte> bytes);
 
 /// Fills tables that have only their limits and the records from disk, in place of the grace period
-/// that those began, or changes nothing. The kernel knows nothing of the files and locks yet.
+/// that those began, or changes nothing. The kernel knows nothing of the files, locks and leases
+/// yet.
 Result<void> restore(state::Tables& tables, const Snapshot& snapshot, TimePoint now);
 
 }  // namespace rpcrdma::server::v4::snapshot

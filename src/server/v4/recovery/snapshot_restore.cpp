@@ -64,13 +64,13 @@ bool restore_session(state::Tables& tables, state::Client& client, const Session
 bool is_new_number(const state::Tables& tables, const state::Client& client,
                    state::StateNumber number) {
   return number <= tables.last_state && !client.opens.contains(number) &&
-         !client.locks.contains(number);
+         !client.locks.contains(number) && !client.delegations.contains(number);
 }
 
 bool restore_open(state::Tables& tables, state::Client& client, const Open& kept,
                   const std::vector<File>& files) {
   if (kept.file >= files.size() || !is_new_number(tables, client, kept.number) ||
-      (kept.access | kept.deny | kept.allowed) > wire::kShareBoth) {
+      (kept.access | kept.deny | kept.opener.allowed) > wire::kShareBoth) {
     return false;
   }
   const File& described = files[kept.file];
@@ -87,8 +87,7 @@ bool restore_open(state::Tables& tables, state::Client& client, const Open& kept
                    .seqid = kept.seqid,
                    .access = kept.access,
                    .deny = kept.deny,
-                   .opener = {from_snapshot(kept.peer), from_snapshot(kept.user), kept.any_port,
-                              static_cast<storage::Access>(kept.allowed)}});
+                   .opener = opener_of(kept.opener)});
   return true;
 }
 
@@ -159,6 +158,32 @@ bool restore_client(state::Tables& tables, const Client& kept, const std::vector
          all_of(kept.locks, [&](auto& one) { return restore_locks(tables, client, one); });
 }
 
+bool restore_delegation(state::Tables& tables, const Delegation& kept, TimePoint now) {
+  using Phase = state::Delegation::Phase;
+  state::Client* client = state::find_client(tables, kept.client);
+  const auto phase = static_cast<Phase>(kept.phase);
+  if (client == nullptr || !is_new_number(tables, *client, kept.number) ||
+      kept.phase > static_cast<std::uint32_t>(Phase::revoked) ||
+      kept.opener.allowed > wire::kShareBoth ||
+      (phase != Phase::revoked && client->delegated_files.contains(kept.file))) {
+    return false;
+  }
+  state::add_delegation(tables, *client, kept.number,
+                        {.file = kept.file,
+                         .writes = kept.writes,
+                         .phase = phase,
+                         .ino = kept.ino,
+                         .change = kept.change,
+                         .ends = phase == Phase::held ? TimePoint::max() : now + tables.lease_time},
+                        {opener_of(kept.opener), kept.queue_id, kept.terms});
+  if (phase != Phase::held || kept.writes) {
+    const Duration wait = phase == Phase::held ? tables.limits.idle_writer : tables.lease_time;
+    state::set_delegation_due(tables, *client, kept.number,
+                              phase == Phase::recalled ? now : now + wait);
+  }
+  return true;
+}
+
 /// Grace goes on only if the last server was in the middle of it.
 void restore_grace(state::Tables& tables, const Snapshot& snapshot, state::Records on_disk,
                    TimePoint now) {
@@ -176,6 +201,11 @@ void restore_grace(state::Tables& tables, const Snapshot& snapshot, state::Recor
 
 }  // namespace
 
+storage::NfsCaller opener_of(const Opener& kept) {
+  return {from_snapshot(kept.peer), from_snapshot(kept.user), kept.any_port,
+          static_cast<storage::Access>(kept.allowed)};
+}
+
 Result<Snapshot> parse(std::span<const std::byte> bytes) {
   if (XdrReader(bytes).get_u32() > kVersion) {
     return unusable("is from a later release");
@@ -184,7 +214,7 @@ Result<Snapshot> parse(std::span<const std::byte> bytes) {
   std::optional<Snapshot> snapshot = nfs::decode<Snapshot>(reader);
   // No server gets this far, and further on new numbers would wrap round onto those in use.
   constexpr state::StateNumber kMostStates = state::StateNumber{1} << 63;
-  if (!snapshot || snapshot->version != kVersion || snapshot->last_state > kMostStates ||
+  if (!snapshot || snapshot->version == 0 || snapshot->last_state > kMostStates ||
       reader.remaining() > 0) {
     return unusable("is damaged");
   }
@@ -199,10 +229,16 @@ Result<void> restore(state::Tables& tables, const Snapshot& snapshot, TimePoint 
   state::Tables next{.limits = tables.limits,
                      .lease_time = tables.lease_time,
                      .bindings = tables.bindings,
-                     .last_state = snapshot.last_state};
+                     .last_state = snapshot.last_state,
+                     .break_time = tables.break_time};
   restore_grace(next, snapshot, tables.records, now);
   for (const Client& client : snapshot.clients) {
     if (!restore_client(next, client, snapshot.files, now)) {
+      return unusable("is damaged");
+    }
+  }
+  for (const Delegation& delegation : snapshot.delegations) {
+    if (!restore_delegation(next, delegation, now)) {
       return unusable("is damaged");
     }
   }

@@ -20,6 +20,11 @@ std::optional<User> to_snapshot(const std::optional<Credentials>& user) {
   return user ? std::optional(User{user->uid, user->gid, user->groups}) : std::nullopt;
 }
 
+Opener to_snapshot(const storage::NfsCaller& opener) {
+  return {to_snapshot(opener.peer), to_snapshot(opener.claimed), opener.any_port,
+          static_cast<std::uint32_t>(opener.open)};
+}
+
 CachedReply to_snapshot(const Message& reply) {
   CachedReply kept{std::string(storage::as_text(reply.stream.bytes()))};
   for (const BulkItem& item : reply.bulk) {
@@ -58,10 +63,29 @@ Open to_snapshot(state::StateNumber number, const state::Open& open, const FileN
           .seqid = open.seqid,
           .access = open.access,
           .deny = open.deny,
-          .peer = to_snapshot(open.opener.peer),
-          .user = to_snapshot(open.opener.claimed),
-          .any_port = open.opener.any_port,
-          .allowed = static_cast<std::uint32_t>(open.opener.open)};
+          .opener = to_snapshot(open.opener)};
+}
+
+Delegation to_snapshot(wire::ClientId client, state::StateNumber number,
+                       const state::Delegation& delegation) {
+  using Phase = state::Delegation::Phase;
+  const storage::Lease* const lease = delegation.lease.get();
+  const storage::ChangeStamp stamp = lease != nullptr ? lease->stamp() : storage::ChangeStamp();
+  // A conflict that came as the server was stopping has not reached the tables.
+  const bool is_wanted =
+      delegation.phase == Phase::held && lease != nullptr && lease->is_recalled();
+  return {.client = client,
+          .number = number,
+          .file = delegation.file,
+          .writes = delegation.writes,
+          .phase = static_cast<std::uint32_t>(is_wanted ? Phase::recalled : delegation.phase),
+          .opener = to_snapshot(delegation.grantee->opener),
+          .queue_id = delegation.grantee->queue_id,
+          .terms = delegation.grantee->terms,
+          .ino = delegation.ino,
+          .change = delegation.change,
+          .rights = stamp.rights,
+          .contents = stamp.contents};
 }
 
 Locks to_snapshot(const state::OwnerLocks& locks) {
@@ -115,6 +139,10 @@ Snapshot take(const state::Tables& tables, TimePoint now) {
   }
   for (const auto& [id, client] : tables.clients) {
     snapshot.clients.push_back(to_snapshot(tables, client, numbers, now));
+    for (const auto& [number, delegation] : client.delegations) {
+      snapshot.version = kVersion;
+      snapshot.delegations.push_back(to_snapshot(id, number, delegation));
+    }
   }
   for (const auto& [handle, file] : tables.files) {
     for (const auto& [owner, waiter] : file.waiters) {

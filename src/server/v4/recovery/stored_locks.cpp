@@ -8,6 +8,7 @@
 #include <charconv>
 
 #include "server/filecache/cached_file.hpp"
+#include "server/lease/kernel_lease.hpp"
 #include "server/vfs/bytes.hpp"
 
 namespace rpcrdma::server::v4 {
@@ -41,6 +42,7 @@ StoredLocks::StoredLocks(std::shared_ptr<DescriptorStore> store, Function<bool()
     return;
   }
   for (auto& [name, descriptor] : store_->take_earlier(kLockPrefix)) {
+    storage::drop_lease(descriptor.get());  // Its break would be signalled to the last server.
     stored_.emplace(file_named_by(name),
                     Stored{.name = name,
                            .descriptor = storage::LockableFile(std::move(descriptor)),

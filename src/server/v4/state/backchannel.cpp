@@ -1,10 +1,59 @@
-// The backchannel: which callback is sent when. The only one is CB_NOTIFY_LOCK.
+// The backchannel: which callback is sent when.
 
 #include <algorithm>
 
 #include "server/v4/state/transitions.hpp"
 
 namespace rpcrdma::server::v4::state {
+namespace {
+
+wire::FileHandle handle_of(const FileKey& file) {
+  return wire::FileHandle(std::as_bytes(std::span(file)));
+}
+
+/// Takes the most urgent operation from the client's queues. Returns false if they are empty.
+bool take_operation(Tables& tables, Client& client, Callback& callback) {
+  namespace cb = wire::callback;
+  while (!client.recalls.empty()) {
+    const auto found = client.delegations.find(client.recalls.front());
+    client.recalls.pop_front();
+    if (found != client.delegations.end() && found->second.phase == Delegation::Phase::recalled) {
+      const auto& [number, delegation] = *found;
+      callback.operation = cb::Recall::Arguments{stateid_of(client, number, kDelegationSeqid),
+                                                 false, handle_of(delegation.file)};
+      if (tables.sessions.contains(delegation.session)) {
+        callback.referring = {{delegation.session, {delegation.granted_by}}};
+      }
+      return true;
+    }
+  }
+  while (!client.queries.empty()) {
+    const auto query = std::move(client.queries.front());
+    client.queries.pop_front();
+    if (const auto found = client.delegations.find(query->number);
+        found != client.delegations.end()) {
+      callback.operation = cb::Getattr::Arguments{handle_of(found->second.file),
+                                                  {wire::Attribute::change, wire::Attribute::size}};
+      callback.query = query;
+      return true;
+    }
+    end_query(tables, client, *query, {});
+  }
+  if (!client.notifications.empty()) {
+    refund(tables, client, cost_of(client.notifications.front().lock_owner.name));
+    callback.operation = std::move(client.notifications.front());
+    client.notifications.pop_front();
+    return true;
+  }
+  if (const auto keep = std::exchange(client.keep_at_most, std::nullopt)) {
+    callback.operation =
+        cb::RecallAny::Arguments{*keep, {cb::kRecallAnyRead | cb::kRecallAnyWrite}};
+    return true;
+  }
+  return false;
+}
+
+}  // namespace
 
 void set_callback_target(Backchannel& channel, const wire::CallbackTarget& target) {
   const auto usable = std::ranges::find_if(target.sec_parms, [](const auto& security) {
@@ -37,7 +86,7 @@ void queue_notify_lock(Tables& tables, Client& client,
 
 void send_notify_lock(Tables& tables, const FileKey& file, const StateOwner& owner) {
   Client& client = tables.clients.at(owner.clientid);
-  queue_notify_lock(tables, client, {wire::FileHandle(std::as_bytes(std::span(file))), owner});
+  queue_notify_lock(tables, client, {handle_of(file), owner});
   start_callbacks(tables, client);
 }
 
@@ -45,19 +94,22 @@ void start_callbacks(Tables& tables, Client& client) {
   for (const SessionId id : client.sessions) {
     Session& session = tables.sessions.at(id);
     const auto connection = callback_connection(session);
-    if (!client.notifications.empty() && connection && session.back.has_flavor &&
-        !session.back.busy) {
-      session.back.busy = true;
-      refund(tables, client, cost_of(client.notifications.front().lock_owner.name));
-      tables.deferred.callbacks.push_back({*connection, id, session.minor_version, session.back,
-                                           std::move(client.notifications.front())});
-      client.notifications.pop_front();
+    if (!connection || !session.back.has_flavor || session.back.busy) {
+      continue;
     }
+    Callback callback{client.id, *connection, id, session.minor_version, session.back};
+    if (!take_operation(tables, client, callback)) {
+      return;
+    }
+    session.back.busy = true;
+    tables.deferred.callbacks.push_back(std::move(callback));
   }
 }
 
-void end_callback(Tables& tables, const Callback& callback, CallbackOutcome outcome) {
-  Client* client = find_client(tables, callback.notification.lock_owner.clientid);
+void end_callback(Tables& tables, const Callback& callback, const CallbackReply& reply,
+                  TimePoint now) {
+  const CallbackOutcome outcome = reply.outcome;
+  Client* client = find_client(tables, callback.client);
   if (client == nullptr) {
     return;
   }
@@ -74,9 +126,16 @@ void end_callback(Tables& tables, const Callback& callback, CallbackOutcome outc
       ++session.back.seqid;
     }
   }
-  if (outcome == CallbackOutcome::lost) {
-    charge(tables, *client, cost_of(callback.notification.lock_owner.name));
-    client->notifications.push_front(callback.notification);
+  const auto* notification =
+      std::get_if<wire::callback::NotifyLock::Arguments>(&callback.operation);
+  if (notification != nullptr && outcome == CallbackOutcome::lost) {
+    charge(tables, *client, cost_of(notification->lock_owner.name));
+    client->notifications.push_front(*notification);
+  } else if (const auto* recall =
+                 std::get_if<wire::callback::Recall::Arguments>(&callback.operation)) {
+    end_recall(tables, *client, recall->stateid.other.high, reply.status, now);
+  } else if (callback.query) {
+    end_query(tables, *client, *callback.query, reply.attributes);
   }
   start_callbacks(tables, *client);
 }

@@ -13,7 +13,9 @@ Client* find_by_owner(Tables& tables, const std::map<std::string, ClientId>& ind
   return found == index.end() ? nullptr : find_client(tables, found->second);
 }
 
-bool has_state(const Client& client) { return !client.sessions.empty() || !client.opens.empty(); }
+bool has_state(const Client& client) {
+  return !client.sessions.empty() || !client.opens.empty() || !client.delegated_files.empty();
+}
 
 wire::ExchangeId::Results exchange_results(const Client& client) {
   return {.clientid = client.id,
@@ -97,6 +99,12 @@ void drop_client(Tables& tables, Client& client) {
   }
   while (!client.opens.empty()) {
     drop_open(tables, client, client.opens.begin()->first);
+  }
+  while (!client.delegations.empty()) {
+    drop_delegation(tables, client, client.delegations.begin()->first);
+  }
+  for (const auto& query : client.queries) {
+    end_query(tables, client, *query, {});
   }
   if (client.confirmed) {
     forget_record(tables, client.owner);
@@ -185,7 +193,8 @@ Status destroy_client(Tables& tables, ClientId id) {
   if (client == nullptr) {
     return Status::stale_clientid;
   }
-  if (has_state(*client)) {
+  // Delegations do not count: a client that is leaving would only keep others waiting with them.
+  if (!client->sessions.empty() || !client->opens.empty()) {
     return Status::clientid_busy;
   }
   drop_client(tables, *client);

@@ -189,7 +189,7 @@ StatusOr<LockRequest> begin_lock(Tables& tables, ClientId id, std::string_view f
   if (!found_state) {
     return found_state.error();
   }
-  if (arguments.new_lock_owner != (found_state->open != nullptr)) {
+  if (arguments.new_lock_owner ? found_state->open == nullptr : found_state->locks == nullptr) {
     return Status::bad_stateid;
   }
   if (const Status status = check_grace(tables, *found_state->client, kLocks, arguments.reclaim);
@@ -351,7 +351,7 @@ void revoke_locks(Tables& tables, Client& client, OwnerLocks& locks) {
     locks.revoked = true;
   }
   withdraw_locks(tables, client, locks);
-  unrecord_locks(tables, client);
+  rewrite_record(tables, client);
 }
 
 void drop_locks(Tables& tables, Client& client, StateNumber number) {

@@ -65,13 +65,20 @@ StatusOr<FoundStateid> find_open(Tables& tables, ClientId id, std::string_view f
 
 }  // namespace
 
-bool has_open(const Binding& binding, std::string_view file) {
+bool has_open(const Client& client, std::string_view file) {
+  const auto first = client.open_files.lower_bound({file, 0});
+  return first != client.open_files.end() && first->first == file;
+}
+
+StateOnFile state_on(const Binding& binding, std::string_view file) {
   return binding.table->client->read(binding.part, [&](const Client* client) {
     if (client == nullptr) {
-      return false;
+      return StateOnFile();
     }
-    const auto first = client->open_files.lower_bound({file, 0});
-    return first != client->open_files.end() && first->first == file;
+    const auto delegated = client->delegated_files.find(file);
+    return StateOnFile{has_open(*client, file), delegated != client->delegated_files.end()
+                                                    ? client->delegations.at(delegated->second).ino
+                                                    : 0};
   });
 }
 

@@ -20,6 +20,7 @@ StateReport::Client report_client(const Tables& tables, const Client& client, Ti
       .sessions = client.sessions.size(),
       .opens = client.opens.size(),
       .locks = client.ranges,
+      .delegations = client.delegated_files.size(),
       .lease_left = time_until(std::min(client.shared->renewed(), now) + tables.lease_time, now)};
   for (const SessionId id : client.sessions) {
     const Session& session = tables.sessions.at(id);
@@ -57,7 +58,10 @@ StateReport report(const Tables& tables, TimePoint now) {
                    .grace_left = time_until(in_grace(tables) ? tables.grace_ends : now, now),
                    .client_count = tables.confirmed.size(),
                    .open_count = tables.opens,
-                   .lock_count = tables.ranges};
+                   .lock_count = tables.ranges,
+                   .delegation_count = tables.delegations,
+                   .write_delegation_count = tables.write_delegations,
+                   .delegation_counts = tables.delegation_counts};
   const auto is_complete = [](const auto& list, std::size_t count) {
     return list.size() == std::min(count, StateReport::kMaxListed);
   };

@@ -86,7 +86,8 @@ bool& associate(Tables& tables, SessionId id, Session& session, ConnectionId con
 std::uint32_t status_flags(const Client& client, const Session& session) {
   const bool is_down = session.back.wanted && !callback_connection(session);
   return (is_down ? wire::kSeqCbPathDownSession : 0) |
-         (client.revoked > 0 ? wire::kSeqAdminStateRevoked : 0);
+         (client.revoked > 0 ? wire::kSeqAdminStateRevoked : 0) |
+         (client.revoked_delegations > 0 ? wire::kSeqRecallableStateRevoked : 0);
 }
 
 }  // namespace

@@ -32,7 +32,8 @@ class SharedClient {
   }
 
   /// Gives `reader` the client, or null if it has been dropped. It may use the client's `id`,
-  /// `opens`, `open_files` and `locks`, but not the ranges that are locked.
+  /// `opens`, `open_files`, `locks`, `delegations` and `delegated_files`, but not the ranges that
+  /// are locked, nor what concerns a recall.
   template <typename Reader>
   auto read(std::size_t part, Reader reader) {
     const std::lock_guard lock(parts_[part % parts_.size()].mutex);

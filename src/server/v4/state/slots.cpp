@@ -73,7 +73,7 @@ SequenceOutcome enter_slot(const std::shared_ptr<const Binding>& binding,
     slot.fingerprint = incoming.fingerprint;
     slot.reply.reset();
     outcome.kind = Kind::fresh;
-    outcome.slot_ref = {table.client_id, use.sessionid, use.slotid, binding};
+    outcome.slot_ref = {table.client_id, use.sessionid, use.slotid, binding, use.sequenceid};
   } else if (slot.phase == Slot::Phase::answered) {
     outcome.kind = Kind::answered;
     outcome.reply = slot.reply ? std::optional(slot.reply->share()) : std::nullopt;

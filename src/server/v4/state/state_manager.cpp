@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "server/lease/lease_table.hpp"
 #include "server/v4/state/callbacks.hpp"
 #include "server/vfs/identity.hpp"
 #include "support/descriptor_shares.hpp"
@@ -41,10 +42,27 @@ StateManager::StateManager(const std::filesystem::path& state_directory,
   // The grace_began record is logged at the first change to the tables, so that a restored handover
   // state can cancel it.
   state::begin_grace(tables_, records_.load(), std::chrono::steady_clock::now());
-  publish_deny_modes();
+  publish_summary();
 }
 
-void StateManager::publish_deny_modes() {
+void StateManager::delegate_through(storage::LeaseTable& leases) {
+  leases.recall_through([this](storage::LeaseHolder holder, storage::RecallCause cause) {
+    const TimePoint now = std::chrono::steady_clock::now();
+    change([&](state::Tables& tables) { state::recall_lease(tables, holder, cause, now); });
+  });
+  change([&](state::Tables& tables) {
+    leases_ = &leases;
+    tables.break_time = leases.break_time();
+  });
+}
+
+void StateManager::publish_summary() {
+  if (const bool awaits = tables_.awaited_delegations > 0;
+      leases_ != nullptr && awaits != leases_->awaits_reclaims()) {
+    if (const auto ended = leases_->await_reclaims(awaits)) {
+      tables_.deferred.tasks.emplace_back([ended] { ended->fire(); });
+    }
+  }
   if (const bool has_any = state::has_deny_modes(tables_); has_any != has_deny_modes_) {
     has_deny_modes_ = has_any;
   }
@@ -116,6 +134,9 @@ void StateManager::start_lease_timer() {
 }
 
 void StateManager::stop() {
+  if (leases_ != nullptr) {
+    leases_->recall_through({});
+  }
   std::unique_lock lock(clock_mutex_);
   const auto stopping = std::move(clock_);
   lock.unlock();
@@ -163,7 +184,7 @@ void StateManager::run_deferred(state::DeferredActions deferred, Releasing relea
   if (releasing == Releasing::later) {
     release_later(std::move(deferred.releases));
   } else {
-    std::ranges::for_each(deferred.releases, [this](const auto& released) { release(released); });
+    std::ranges::for_each(deferred.releases, [this](auto& released) { release(released); });
   }
   for (state::Callback& callback : deferred.callbacks) {
     send(std::move(callback));
@@ -180,18 +201,19 @@ void StateManager::release_later(std::vector<state::Release> releases) {
   }
   for (auto& [queue_id, batch] : by_queue) {
     workers_.submit(queue_id, WorkerPool::OnStall::wait,
-                    [this, held = std::move(batch)](WorkerPool::Disposition disposition) {
+                    [this, held = std::move(batch)](WorkerPool::Disposition disposition) mutable {
                       if (disposition == WorkerPool::Disposition::run) {
                         // Save first, so that the former owner cannot reclaim a lock that a local
                         // program then takes.
                         save_records();
-                        std::ranges::for_each(held, [this](const auto& one) { release(one); });
+                        std::ranges::for_each(held, [this](auto& one) { release(one); });
                       }
                     });
   }
 }
 
-void StateManager::release(const state::Release& released) {
+void StateManager::release(state::Release& released) {
+  released.lease = nullptr;
   if (!released.mirror) {
     return;
   }
@@ -230,7 +252,9 @@ void StateManager::send(state::Callback callback) {
   const ConnectionId connection = callback.connection;
   Call call = encode_callback(callback);
   server_->call(connection, std::move(call), [this, sent = std::move(callback)](const auto& reply) {
-    change([&](state::Tables& tables) { state::end_callback(tables, sent, outcome_of(reply)); });
+    const state::CallbackReply decoded = decode_callback_reply(sent, reply);
+    const TimePoint now = std::chrono::steady_clock::now();
+    change([&](state::Tables& tables) { state::end_callback(tables, sent, decoded, now); });
   });
 }
 

@@ -58,7 +58,11 @@ class StateManager {
   /// Call it whenever there may be a new lease to watch.
   void start_lease_timer();
 
-  /// From now on no lease runs out and no record is pruned.
+  /// Hears of conflicts with delegations from this table, and tells it when reclaims may come. Call
+  /// it once, before any client is served.
+  void delegate_through(storage::LeaseTable& leases);
+
+  /// From now on no lease runs out, no record is pruned and no delegation is recalled.
   void stop();
 
   /// Sends callbacks through this server, or stops them if it is null. It waits for any thread that
@@ -89,7 +93,7 @@ class StateManager {
   auto locked(Change& change, std::optional<state::DeferredActions>& deferred) {
     const std::lock_guard lock(mutex_);
     const auto take_deferred = [&] {
-      publish_deny_modes();
+      publish_summary();
       if (!tables_.deferred.empty()) {
         deferred = std::exchange(tables_.deferred, {});
       }
@@ -104,10 +108,11 @@ class StateManager {
     }
   }
 
-  void publish_deny_modes();
+  /// Copies what is read without the tables' lock.
+  void publish_summary();
   void run_deferred(state::DeferredActions deferred, Releasing releasing);
   void release_later(std::vector<state::Release> releases);
-  void release(const state::Release& released);
+  void release(state::Release& released);
   void send(state::Callback callback);
   bool tick();
 
@@ -126,6 +131,7 @@ class StateManager {
   alignas(kCacheLineSize) std::mutex mutex_;  ///< Never held across anything that can block.
   state::Tables tables_;
   std::optional<TimePoint> last_tick_;
+  storage::LeaseTable* leases_ = nullptr;
   bool has_deferred_releases_ = true;  ///< Until grace is over: see LockMirror::has_earlier_locks.
 
   // Every loop reads these, so they have a cache line to themselves.

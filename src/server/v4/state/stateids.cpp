@@ -22,42 +22,58 @@ StatusOr<FoundStateid> find_in(Client* client, const Stateid& stateid,
   if (client == nullptr) {
     return Status::expired;
   }
-  FoundStateid found_state{client, stateid.other.high};
-  if (const auto open = client->opens.find(stateid.other.high); open != client->opens.end()) {
-    found_state.open = &open->second;
-  } else if (const auto locks = client->locks.find(stateid.other.high);
-             locks != client->locks.end()) {
-    found_state.locks = &locks->second;
-  } else {
-    return Status::bad_stateid;
+  const StateNumber number = stateid.other.high;
+  const auto checked = [&](FoundStateid found_state, std::string_view its_file, std::uint32_t seqid,
+                           Status if_revoked) -> StatusOr<FoundStateid> {
+    if (stateid.other.low != static_cast<std::uint32_t>(client->id) ||
+        (file && *file != its_file)) {
+      return Status::bad_stateid;
+    }
+    const Status status = if_revoked != Status::ok ? if_revoked : check_seqid(stateid.seqid, seqid);
+    return status == Status::ok ? StatusOr<FoundStateid>(found_state) : status;
+  };
+  if (const auto found = client->opens.find(number); found != client->opens.end()) {
+    Open& open = found->second;
+    return checked({client, number, &open}, open.file, open.seqid, Status::ok);
   }
-  if (stateid.other.low != static_cast<std::uint32_t>(client->id) ||
-      (file && *file != (found_state.open ? found_state.open->file : found_state.locks->file))) {
-    return Status::bad_stateid;
+  if (const auto found = client->locks.find(number); found != client->locks.end()) {
+    OwnerLocks& locks = found->second;
+    return checked({.client = client, .number = number, .locks = &locks}, locks.file, locks.seqid,
+                   locks.revoked ? Status::admin_revoked : Status::ok);
   }
-  if (found_state.locks != nullptr && found_state.locks->revoked) {
-    return Status::admin_revoked;
+  if (const auto found = client->delegations.find(number); found != client->delegations.end()) {
+    Delegation& delegation = found->second;
+    const bool is_revoked = delegation.phase == Delegation::Phase::revoked;
+    return checked({.client = client, .number = number, .delegation = &delegation}, delegation.file,
+                   kDelegationSeqid, is_revoked ? Status::deleg_revoked : Status::ok);
   }
-  const Status status = check_seqid(
-      stateid.seqid, found_state.open ? found_state.open->seqid : found_state.locks->seqid);
-  return status == Status::ok ? StatusOr<FoundStateid>(found_state) : status;
+  return Status::bad_stateid;
 }
 
 StatusOr<IoRights> rights_of(const FoundStateid& found_state, storage::Access access,
                              Principal user) {
   std::uint32_t opened = 0;
   std::uint32_t granted = 0;
-  const auto count = [&](const Open& open) {
-    opened |= open.access;
-    if (user_of(open.opener) == user) {
-      granted |= static_cast<std::uint32_t>(open.opener.open);
+  const Client& client = *found_state.client;
+  const auto count = [&](const storage::NfsCaller& opener, std::uint32_t shares) {
+    opened |= shares;
+    if (user_of(opener) == user) {
+      granted |= static_cast<std::uint32_t>(opener.open);
     }
   };
   if (found_state.open != nullptr) {
-    count(*found_state.open);
-  } else {
+    count(found_state.open->opener, found_state.open->access);
+  } else if (found_state.locks != nullptr) {
     for (const StateNumber number : found_state.locks->opens) {
-      count(found_state.client->opens.at(number));
+      count(client.opens.at(number).opener, client.opens.at(number).access);
+    }
+  } else {
+    // A holder uses this stateid for all of its users, and their opens keep their rights.
+    const Delegation& delegation = *found_state.delegation;
+    count(delegation.grantee->opener, delegation.writes ? wire::kShareBoth : wire::kShareRead);
+    for (auto open = client.open_files.lower_bound({delegation.file, 0});
+         open != client.open_files.end() && open->first == delegation.file; ++open) {
+      count(client.opens.at(open->second).opener, 0);
     }
   }
   // A client may have to read a page in order to write a part of it (RFC 8881 §9.1.2).
@@ -110,10 +126,14 @@ bool has_deny_modes(const Tables& tables) {
 
 Status free_state(Tables& tables, ClientId id, const Stateid& stateid) {
   const auto found_state = find_stateid(tables, id, stateid, std::nullopt);
+  if (!found_state && found_state.error() == Status::deleg_revoked) {
+    drop_delegation(tables, tables.clients.at(id), stateid.other.high);
+    return Status::ok;
+  }
   if (!found_state && found_state.error() != Status::admin_revoked) {
     return found_state.error();
   }
-  if (found_state && (found_state->open != nullptr || !found_state->locks->ranges.empty())) {
+  if (found_state && (found_state->locks == nullptr || !found_state->locks->ranges.empty())) {
     return Status::locks_held;
   }
   drop_locks(tables, tables.clients.at(id), stateid.other.high);

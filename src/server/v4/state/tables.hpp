@@ -1,10 +1,10 @@
 #pragma once
 
-// This directory owns the NFSv4 state: clients, sessions, stateids, opens, share reservations and
-// locks. Any thread may use it, under the lock of the StateManager. SEQUENCE and the stateid check
-// of I/O do without that lock: see slots.hpp and shared_client.hpp. The tables and their
-// transitions call nothing outside. The manager and eviction.cpp may call the workers, the file
-// layer, v4/recovery and the backchannel.
+// This directory owns the NFSv4 state: clients, sessions, stateids, opens, share reservations,
+// locks and delegations. Any thread may use it, under the lock of the StateManager. SEQUENCE and
+// the stateid check of I/O do without that lock: see slots.hpp and shared_client.hpp. The tables
+// and their transitions call nothing outside. The manager and eviction.cpp may call the workers,
+// the file layer, v4/recovery and the backchannel.
 
 #include <chrono>
 #include <cstddef>
@@ -17,6 +17,8 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <tuple>
+#include <variant>
 #include <vector>
 
 #include "nfs/common/lock_set.hpp"
@@ -26,8 +28,10 @@
 #include "server/filecache/held_file.hpp"
 #include "server/filecache/lockable_file.hpp"
 #include "server/v4/compound.hpp"
+#include "server/v4/state/delegation.hpp"
 #include "server/v4/state/lock_index.hpp"
 #include "server/v4/state/slots.hpp"
+#include "support/state_report.hpp"
 
 /// All that the server knows of its version 4 clients, as plain data. The functions of
 /// transitions.hpp change it. They read no clock and do no I/O: what has to be done outside goes
@@ -43,7 +47,8 @@ using wire::StateOwner;
 /// keep its owners apart.
 using FileKey = std::string;
 
-/// Identifies an open, or a lock-owner's locks on a file. It is part of the stateid's `other`.
+/// Identifies an open, a delegation, or a lock-owner's locks on a file. It is part of the stateid's
+/// `other`.
 using StateNumber = std::uint64_t;
 
 /// The uid that a client's machine calls with. None stands for AUTH_NONE.
@@ -68,7 +73,7 @@ struct Limits {
   std::size_t slots_per_host = 32768;
   std::size_t slots_in_all = 262144;
 
-  std::uint32_t operations = 64;
+  std::uint32_t operations = 1024;
   std::uint32_t message_size = (1024 + 16) * 1024;
   std::uint32_t cached_reply_size = 4096;
 
@@ -84,6 +89,13 @@ struct Limits {
   /// A host's opens beyond this hold no descriptor, so their files go stale when they are unlinked.
   std::size_t holding_opens_per_host = 65536;
 
+  /// One client gets a quarter, and one host half. The file layer limits the files.
+  std::size_t delegations = std::size_t{1} << 20;
+
+  /// A write delegation that sees no call for this long is recalled. While it lasts, a local open
+  /// with O_NONBLOCK fails once, and no local program hears that the file was closed.
+  Duration idle_writer = std::chrono::minutes(5);
+
   /// How long a courtesy client, which conflicts with no other, is kept after its lease has
   /// expired.
   Duration courtesy = std::chrono::hours(1);
@@ -97,6 +109,7 @@ struct Host {
   std::size_t opens = 0;
   std::size_t lock_owners = 0;
   std::size_t waiters = 0;
+  std::size_t delegations = 0;
 };
 
 struct Backchannel {
@@ -138,7 +151,14 @@ struct OwnerLocks {
 };
 
 /// What a client may have to reclaim, as bits. Stored in records: never renumber.
-enum Holding : std::uint32_t { kOpens = 1, kLocks = 2, kDenyModes = 4 };
+enum Holding : std::uint32_t {
+  kOpens = 1,
+  kLocks = 2,
+  kDenyModes = 4,
+  kDelegations = 8,  ///< With any locks that the client took under them.
+  kRevokedDelegations = 16,
+  kRevokedLocks = 32,  ///< Only beside kDelegations, which then allows no lock.
+};
 
 /// What must outlast a crash, for one client (RFC 8881 §8.4.3).
 struct Record {
@@ -185,11 +205,20 @@ struct Client {
   /// Those of dropped sessions that calls still held. A running call keeps the lease alive.
   std::vector<std::weak_ptr<SlotTable>> dropped_slots;
 
-  // To change these three, lock `shared` too.
+  // To change these five, lock `shared` too.
   std::map<StateNumber, Open> opens;
   std::set<std::pair<std::string_view, StateNumber>> open_files;  ///< Views of each Open::file.
   std::map<StateNumber, OwnerLocks> locks;
+  std::map<StateNumber, Delegation> delegations;
+  std::map<std::string_view, StateNumber> delegated_files;  ///< Without the revoked ones.
 
+  std::shared_ptr<const Grantee> last_grantee;
+  std::size_t revoked_delegations = 0;
+
+  // Callbacks that wait for the backchannel.
+  std::deque<StateNumber> recalls;
+  std::deque<std::shared_ptr<HolderQuery>> queries;
+  std::optional<std::uint32_t> keep_at_most;
   std::deque<wire::callback::NotifyLock::Arguments> notifications;
 
   // Sums over `opens` and `locks`.
@@ -242,22 +271,38 @@ struct File {
   Shares deny;
 };
 
-/// A lock range or an open file that is gone from the tables, and has yet to be released in the
-/// kernel.
+/// A lock range, an open file or a lease that is gone from the tables, and has yet to be released
+/// in the kernel.
 struct Release {
   std::uint64_t queue_id = 0;
   FileKey file;
   std::shared_ptr<LockMirror> mirror;
   LockRange range;
   std::shared_ptr<const storage::HeldFile> hold;
+  std::shared_ptr<storage::Lease> lease;
 };
 
 struct Callback {
+  using Operation =
+      std::variant<wire::callback::NotifyLock::Arguments, wire::callback::Recall::Arguments,
+                   wire::callback::Getattr::Arguments, wire::callback::RecallAny::Arguments>;
+
+  ClientId client = 0;
   ConnectionId connection = 0;
   SessionId session;
   std::uint32_t minor_version = 0;
   Backchannel channel;
-  wire::callback::NotifyLock::Arguments notification;
+  Operation operation;
+  std::vector<wire::callback::ReferringCallList> referring;
+  std::shared_ptr<HolderQuery> query;  ///< With CB_GETATTR.
+};
+
+/// A CB_RECALL_ANY that a client has time to obey.
+struct Trim {
+  ClientId client = 0;
+  std::size_t keep = 0;
+  StateNumber last_state = 0;  ///< Later delegations do not count against it.
+  TimePoint ends;
 };
 
 /// Actions that must wait until the tables are unlocked.
@@ -296,6 +341,14 @@ struct Tables {
   std::size_t lock_owners = 0;
   std::size_t ranges = 0;
 
+  std::size_t delegations = 0;
+  std::size_t write_delegations = 0;
+  StateReport::DelegationCounts delegation_counts;
+  std::set<std::tuple<TimePoint, ClientId, StateNumber>> delegations_due;
+  std::chrono::seconds break_time{};  ///< How long the kernel holds up a local open. 0 is for ever.
+  bool lacks_delegations = false;     ///< There was no room for one.
+  std::optional<Trim> trim;
+
   Records records;                ///< As they should be on disk.
   std::set<std::string> unsaved;  ///< The records that are not yet on disk.
   std::uint64_t record_changes = 0;
@@ -303,8 +356,9 @@ struct Tables {
 
   /// The clients from before the restart that may still reclaim. It is grace while there are any.
   Records awaited;
-  std::size_t awaited_locks = 0;  ///< How many of them held any, as is the next.
+  std::size_t awaited_locks = 0;  ///< How many of them held any, as are the next two.
   std::size_t awaited_deny_modes = 0;
+  std::size_t awaited_delegations = 0;
   std::optional<TimePoint> grace_began;  ///< Until its end has been logged.
   TimePoint grace_ends;
   bool is_reclaiming = false;  ///< Something was reclaimed since the last tick.

@@ -69,12 +69,18 @@ void update_status_flags(Tables& tables, const Client& client);
 /// Makes every call that has yet to take a slot wait for the tables. Returns whether any has one.
 bool hold_back_calls(Tables& tables, const Client& client);
 
-// backchannel.cpp (RFC 8881 §2.10.3.1, §20.11)
+// backchannel.cpp (RFC 8881 §2.10.3.1, §20)
 
 enum class CallbackOutcome : std::uint8_t {
   delivered,  ///< Or seen as a retransmission. Either way the seqid is used.
   refused,
   lost,
+};
+
+struct CallbackReply {
+  CallbackOutcome outcome = CallbackOutcome::lost;
+  std::optional<Status> status;  ///< Of the operation, if it ran.
+  wire::Fattr attributes;        ///< From CB_GETATTR.
 };
 
 void set_callback_target(Backchannel& channel, const wire::CallbackTarget& target);
@@ -89,7 +95,8 @@ void send_notify_lock(Tables& tables, const FileKey& file, const StateOwner& own
 
 /// Starts as many callbacks as the client's sessions have room for.
 void start_callbacks(Tables& tables, Client& client);
-void end_callback(Tables& tables, const Callback& callback, CallbackOutcome outcome);
+void end_callback(Tables& tables, const Callback& callback, const CallbackReply& reply,
+                  TimePoint now);
 
 // stateids.cpp (RFC 8881 §8.2)
 
@@ -98,12 +105,13 @@ Stateid stateid_of(const Client& client, StateNumber number, std::uint32_t seqid
 /// The next seqid, which is never 0.
 std::uint32_t next_seqid(std::uint32_t seqid);
 
-/// The state that a stateid identifies. Exactly one of `open` and `locks` is set.
+/// The state that a stateid identifies. Exactly one of the last three is set.
 struct FoundStateid {
   Client* client = nullptr;
   StateNumber number = 0;
   Open* open = nullptr;
   OwnerLocks* locks = nullptr;
+  Delegation* delegation = nullptr;
 };
 
 /// Validates a stateid (RFC 8881 §8.2.4) and returns its state. If `file` is given, the state must
@@ -156,8 +164,15 @@ struct OpenRequest {
   std::string name;
 };
 
-/// It does not need the tables' lock.
-bool has_open(const Binding& binding, std::string_view file);
+bool has_open(const Client& client, std::string_view file);
+
+struct StateOnFile {
+  bool is_open = false;
+  std::uint64_t delegated_ino = 0;
+};
+
+/// What a call's client holds of a file. It does not need the tables' lock.
+StateOnFile state_on(const Binding& binding, std::string_view file);
 
 /// Whether open() would succeed, as far as the request tells yet.
 Status may_open(Tables& tables, const OpenRequest& request);
@@ -230,6 +245,68 @@ void drop_waiters(Tables& tables, File& file, StateNumber open);
 /// not report when such a lock is released.
 void poll_waiters(Tables& tables);
 
+// delegations.cpp (RFC 8881 §10.2, §10.4)
+
+/// A delegation never changes.
+inline constexpr std::uint32_t kDelegationSeqid = 1;
+
+struct DelegationRequest {
+  ClientId client = 0;
+  std::string_view file;
+  bool writes = false;
+  bool reclaim = false;
+  storage::NfsCaller opener;
+  SessionId session;
+  wire::callback::ReferringCall granted_by;
+  TimePoint now;
+  StateNumber number = 0;  ///< A new one, which its lease has too.
+};
+
+/// Whether another client has the file open in a way that rules out such a delegation.
+bool conflicts_with_opens(const Tables& tables, ClientId id, std::string_view file, bool writes);
+
+/// A delegation is granted in steps: this one, the file layer's lease, and delegate(). Then the
+/// caller must save the client's record before it replies.
+std::optional<wire::WhyNoDelegation> why_not_delegate(Tables& tables,
+                                                      const DelegationRequest& request);
+Result<Stateid, wire::WhyNoDelegation> delegate(Tables& tables, const DelegationRequest& request,
+                                                const storage::GrantedLease& granted);
+
+Status return_delegation(Tables& tables, ClientId id, std::string_view file,
+                         const Stateid& stateid);
+
+Delegation& add_delegation(Tables& tables, Client& client, StateNumber number, Delegation added,
+                           const Grantee& grantee);
+void drop_delegation(Tables& tables, Client& client, StateNumber number);
+
+/// Lets others at the file. Needs the lock on the client's stateids.
+void end_protection(Tables& tables, Client& client, Delegation& delegation);
+
+/// Has expire_delegations() look at it then, or never if that is TimePoint::max().
+void set_delegation_due(Tables& tables, Client& client, StateNumber number, TimePoint due);
+
+// recalls.cpp (RFC 8881 §10.4.3 to §10.4.6)
+
+/// It is revoked unless it is returned within `patience`.
+void recall_delegation(Tables& tables, Client& client, StateNumber number, Duration patience,
+                       TimePoint now);
+void recall_lease(Tables& tables, storage::LeaseHolder holder, storage::RecallCause cause,
+                  TimePoint now);
+void end_recall(Tables& tables, Client& client, StateNumber number, std::optional<Status> answer,
+                TimePoint now);
+
+/// The stateid stays until FREE_STATEID, to inform the client.
+void revoke_delegation(Tables& tables, Client& client, StateNumber number, std::string_view why,
+                       TimePoint now);
+
+/// Queues a CB_GETATTR. Null if no answer is to be expected.
+std::shared_ptr<HolderQuery> ask_holder(Tables& tables, storage::LeaseHolder holder,
+                                        std::uint64_t our_change);
+void end_query(Tables& tables, Client& client, HolderQuery& query, const wire::Fattr& told);
+
+/// Repeats recalls, revokes what is overdue, and makes room. It is part of expire_state().
+void expire_delegations(Tables& tables, TimePoint now);
+
 // recovery/grace.cpp (RFC 8881 §8.3, §8.4)
 
 void begin_grace(Tables& tables, Records found, TimePoint now);
@@ -245,8 +322,8 @@ Status complete_reclaim(Tables& tables, ClientId id, TimePoint now);
 
 void record_holdings(Tables& tables, Client& client, std::uint32_t holdings);
 
-/// For a client with revoked locks: it can reclaim none until it has freed those.
-void unrecord_locks(Tables& tables, Client& client);
+/// For a client that has lost locks or delegations: it can reclaim none until it has freed those.
+void rewrite_record(Tables& tables, Client& client);
 void forget_record(Tables& tables, const std::string& owner);
 
 void renew_lease(Tables& tables, Client& client, TimePoint now);

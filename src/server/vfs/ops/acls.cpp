@@ -87,7 +87,7 @@ ErrnoOr<FileAcls> FileStore::acls(const NfsCaller& caller, HandleView file) {
 
 ErrnoOr<FileStat> FileStore::change_acls(const NfsCaller& caller, HandleView file,
                                          const AclChanges& changes) {
-  auto target = state_->verify_handle(caller, file, Intent::modify);
+  auto target = state_->verify_handle(caller, file, Intent::modify, Use::set_attributes);
   if (!target || !target->options.acl) {
     return target ? Errno{EOPNOTSUPP} : target.error();
   }

@@ -30,12 +30,16 @@ ErrnoOr<void> change_size(const VerifiedHandle& target, const Inode& file, std::
   if (size > kMaxOffset) {
     return Errno{EFBIG};
   }
-  const auto opened = target.exp.open_for(target.who, file, O_WRONLY, target.opened);
-  if (!opened) {
-    return opened.error();
+  const auto truncate = [&](const UniqueFd& opened) {
+    return act_as(target.who,
+                  [&] { return checked(::ftruncate(opened.get(), static_cast<off_t>(size))); });
+  };
+  if (target.pass.has_write_lease()) {
+    const auto leased = target.open_cached(O_WRONLY);
+    return leased ? truncate(**leased) : leased.error();
   }
-  return act_as(target.who,
-                [&] { return checked(::ftruncate(opened->get(), static_cast<off_t>(size))); });
+  const auto opened = target.exp.open_for(target.who, file, O_WRONLY, target.opened);
+  return opened ? truncate(*opened) : opened.error();
 }
 
 bool changes_times(const AttributeChanges& changes) {
@@ -144,7 +148,8 @@ ErrnoOr<FileSystemInfo> FileStore::file_system_info(const NfsCaller& caller, Han
 ErrnoOr<Wcc> FileStore::change_attributes(const NfsCaller& caller, HandleView file,
                                           const AttributeChanges& changes,
                                           std::optional<Timestamp> guard) {
-  auto target = state_->verify_as_anyone(caller, file, Intent::modify);
+  auto target = state_->verify_as_anyone(caller, file, Intent::modify,
+                                         changes.size ? Use::resize : Use::set_attributes);
   if (!target) {
     return target.error();
   }
@@ -160,6 +165,7 @@ ErrnoOr<Wcc> FileStore::change_attributes(const NfsCaller& caller, HandleView fi
     return exp.record_error(applied.error());
   }
   changing.unlock();
+  target->pass.end_change();
   if (const auto committed = target->commit_metadata(); !committed) {
     return committed.error();
   }

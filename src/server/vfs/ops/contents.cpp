@@ -52,7 +52,7 @@ ErrnoOr<LinkText> FileStore::read_link(const NfsCaller& caller, HandleView file)
 
 ErrnoOr<BytesRead> FileStore::read(const NfsCaller& caller, HandleView file, std::uint64_t offset,
                                    std::span<std::byte> destination) {
-  auto target = state_->verify_as_anyone(caller, file, Intent::read);
+  auto target = state_->verify_as_anyone(caller, file, Intent::read, Use::read);
   if (!target) {
     return target.error();
   }
@@ -64,6 +64,9 @@ ErrnoOr<BytesRead> FileStore::read(const NfsCaller& caller, HandleView file, std
   destination = destination.first(std::min<std::uint64_t>(destination.size(), kMaxOffset - offset));
   // A file that one call reads whole is unlikely to be asked for again.
   if (!target->submount && target->inode.attributes.size > destination.size()) {
+    if (target->pass.has_write_lease()) {
+      target->cached->keep(CachedFile::Purpose::read_nowait, target->pass.descriptor());
+    }
     target->exp.files().prepare_nowait_reads(*target->cached, target->inode);
   }
   const auto size = transfer(::pread, (*opened)->get(), destination, offset);
@@ -84,14 +87,16 @@ std::optional<BytesRead> FileStore::read_nowait(const NfsCaller& caller, HandleV
       caller, file,
       [&](Export& exp, const Credentials& who, FileCache::NowaitFile& cached, const FileStat& now) {
         const bool may_read = includes(caller.open, Access::read) || cached.may_read(who, now);
-        return may_read ? exp.files().read_nowait(cached, now, offset, destination) : std::nullopt;
+        return may_read && !state_->leases.other_writer(caller, now)
+                   ? exp.files().read_nowait(cached, now, offset, destination)
+                   : std::nullopt;
       });
 }
 
 ErrnoOr<BytesWritten> FileStore::write(const NfsCaller& caller, HandleView file,
                                        std::uint64_t offset, std::span<const std::byte> data,
                                        Durability durability, PreOpAttributes pre_op) {
-  auto target = state_->verify_as_anyone(caller, file, Intent::modify);
+  auto target = state_->verify_as_anyone(caller, file, Intent::modify, Use::write);
   if (!target) {
     return target.error();
   }
@@ -126,6 +131,7 @@ ErrnoOr<BytesWritten> VerifiedHandle::write(const Address& peer, Durability dura
   const FileStat after = exp.changed(inode);
   observing.unlock();
   changing.unlock();
+  pass.end_change();
   if (options.sync && durability == Durability::none && exp.files().has_room_for(*cached)) {
     cached->mark_unflushed();
   } else if (options.sync) {
@@ -142,7 +148,7 @@ ErrnoOr<BytesWritten> VerifiedHandle::write(const Address& peer, Durability dura
 
 ErrnoOr<Committed> FileStore::commit(const NfsCaller& caller, HandleView file) {
   // No right to write is asked for: it may have been taken away since the writes were accepted.
-  auto target = state_->verify_as_anyone(caller, file, Intent::read);
+  auto target = state_->verify_as_anyone(caller, file, Intent::read, Use::flush);
   if (!target) {
     return target.error();
   }

@@ -31,13 +31,13 @@ struct CopyEnds {
 };
 
 ErrnoOr<CopyEnds> verify_copy_ends(FileStore::State& state, const CopyRange& range) {
-  auto to = state.verify_handle(range.to.caller, range.to.file, Intent::modify);
+  auto to = state.verify_handle(range.to.caller, range.to.file, Intent::modify, Use::write);
   // The source's export has workers of its own, and may be hung.
   if (to && state.in_different_exports(range.from.file, range.to.file)) {
     return Errno{EXDEV};
   }
-  auto from =
-      to ? state.verify_handle(range.from.caller, range.from.file, Intent::read) : to.error();
+  auto from = to ? state.verify_handle(range.from.caller, range.from.file, Intent::read, Use::read)
+                 : to.error();
   auto source = from ? from->open_cached(O_RDONLY) : from.error();
   auto sink = source ? to->open_cached(O_WRONLY) : source.error();
   if (!sink) {
@@ -77,7 +77,7 @@ ssize_t copy_piece(int source, off_t from, int sink, off_t to, std::size_t lengt
 
 ErrnoOr<SeekResult> FileStore::seek(const NfsCaller& caller, HandleView file, std::uint64_t offset,
                                     Extent wanted) {
-  auto target = state_->verify_handle(caller, file, Intent::read);
+  auto target = state_->verify_handle(caller, file, Intent::read, Use::read);
   const auto opened = target ? target->open_cached(O_RDONLY) : target.error();
   if (!opened) {
     return opened.error();
@@ -95,7 +95,7 @@ ErrnoOr<SeekResult> FileStore::seek(const NfsCaller& caller, HandleView file, st
 ErrnoOr<FileStat> FileStore::make_extent(const NfsCaller& caller, HandleView file,
                                          std::uint64_t offset, std::uint64_t length,
                                          Extent wanted) {
-  auto target = state_->verify_handle(caller, file, Intent::modify);
+  auto target = state_->verify_handle(caller, file, Intent::modify, Use::write);
   const auto opened = target ? target->open_cached(O_WRONLY) : target.error();
   if (!opened) {
     return opened.error();

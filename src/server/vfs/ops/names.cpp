@@ -17,11 +17,22 @@ using IfExists = NewFile::IfExists;
 
 /// A name in a directory that the caller's export lets it change.
 struct VerifiedEntry {
+  FileStore::State& state;
+  const NfsCaller& caller;
   VerifiedHandle directory;
   std::string name;
 
   int fd() const noexcept { return directory.inode.fd(); }
   NameInDirectory link() const noexcept { return {directory.inode, name}; }
+
+  ErrnoOr<Inode> find() const {
+    return directory.as_caller([&] { return directory.inode.child(name); });
+  }
+
+  /// There is nothing to pass if `file` was not found.
+  ErrnoOr<LeasePass> pass_leases(ErrnoOr<Inode>& file, Use use) const {
+    return file ? state.pass_leases(caller, directory.exp, *file, use) : LeasePass();
+  }
 };
 
 ErrnoOr<VerifiedEntry> verify_entry(FileStore::State& state, const NfsCaller& caller,
@@ -34,7 +45,7 @@ ErrnoOr<VerifiedEntry> verify_entry(FileStore::State& state, const NfsCaller& ca
   if (!leaf) {
     return leaf.error();
   }
-  return VerifiedEntry{std::move(*target), std::move(*leaf)};
+  return VerifiedEntry{state, caller, std::move(*target), std::move(*leaf)};
 }
 
 /// Runs `change`, and returns the directory's wcc data. It does not flush.
@@ -178,6 +189,11 @@ ErrnoOr<void> make_or_reuse(const VerifiedEntry& entry, const NewFile& wanted, M
   if (!allowed) {
     return allowed;
   }
+  const auto pass = entry.state.pass_leases(entry.caller, entry.directory.exp, made.inode,
+                                            wanted.attributes.size ? Use::resize : Use::reopen);
+  if (!pass) {
+    return pass.error();
+  }
   const auto changing = entry.directory.exp.change_lock(made.inode);
   const auto resized = apply_changes(entry.directory, made.inode, {.size = wanted.attributes.size});
   if (wanted.attributes.size) {
@@ -199,27 +215,33 @@ ErrnoOr<void> flush_made(const FileStore::State& state, const VerifiedEntry& ent
   if (!contents) {
     return contents.error();
   }
-  return exp.flush(*exp.files().enter(contents->file, made.inode), Durability::data_and_metadata);
+  const FileCache::Ref cached = exp.files().enter(contents->file, made.inode);
+  Inode inode = made.inode;
+  const auto pass = entry.state.pass_leases(entry.caller, exp, inode, Use::flush);
+  if (pass && pass->has_write_lease()) {
+    cached->keep(CachedFile::Purpose::write, pass->descriptor());
+  }
+  return exp.flush(*cached, Durability::data_and_metadata);
 }
 
 /// This spares the next call a search by handle, and the switch of identity that it takes.
 void cache_new_file(const VerifiedEntry& entry, const Inode& made, const FileId& id) {
   const VerifiedHandle& directory = entry.directory;
-  const auto inode = directory.as_caller([&] { return directory.inode.child(entry.name); });
+  const auto inode = entry.find();
   if (inode && inode->same_file(made)) {
     directory.exp.files().enter(id, *inode)->mark_used(true);
   }
 }
 
 /// Guards an unlink or a rename over a name. If the file has no links afterwards, its cached
-/// descriptors are closed.
+/// descriptors are closed. Go on only if it has passed() the file's leases.
 class RemovalWatch {
  public:
   explicit RemovalWatch(const VerifiedEntry& entry)
       : files_(entry.directory.exp.files()),
-        file_(files_.has_only_directories() ? Errno{ENOENT} : entry.directory.as_caller([&] {
-          return entry.directory.inode.child(entry.name);
-        })),
+        file_(files_.has_only_directories() && !entry.state.leases.is_in_use() ? Errno{ENOENT}
+                                                                               : entry.find()),
+        pass_(entry.pass_leases(file_, Use::unlink)),
         id_(file_ ? entry.directory.exp.resolver().known_id(*file_) : std::nullopt) {
     if (id_) {
       files_.close_if_flushed(*id_);
@@ -233,9 +255,12 @@ class RemovalWatch {
     }
   }
 
+  ErrnoOr<LeasePass>& passed() noexcept { return pass_; }
+
  private:
   FileCache& files_;
   ErrnoOr<Inode> file_;
+  ErrnoOr<LeasePass> pass_;
   std::optional<FileId> id_;
 };
 
@@ -246,7 +271,10 @@ ErrnoOr<Wcc> remove_name(FileStore::State& state, const NfsCaller& caller, Handl
     return entry.error();
   }
   VerifiedHandle& target = entry->directory;
-  const RemovalWatch watch(*entry);
+  RemovalWatch watch(*entry);
+  if (!watch.passed()) {
+    return watch.passed().error();
+  }
   const auto unlink = [&] {
     return target.as_caller(
         [&] { return checked(::unlinkat(entry->fd(), entry->name.c_str(), flags)); });
@@ -256,13 +284,20 @@ ErrnoOr<Wcc> remove_name(FileStore::State& state, const NfsCaller& caller, Handl
   if (!wcc) {
     return wcc;
   }
+  watch.passed()->end_change();
   const auto committed = target.commit_metadata();
   return committed ? wcc : committed.error();
 }
 
 ErrnoOr<Renamed> rename_locked(VerifiedEntry& from, VerifiedEntry& to) {
   Export& exp = from.directory.exp;
-  const RemovalWatch watch(to);
+  // Both are passed before either is checked, so that their leases are recalled together.
+  auto source = from.state.leases.is_in_use() ? from.find() : Errno{ENOENT};
+  const auto pass = from.pass_leases(source, Use::rename);
+  RemovalWatch watch(to);
+  if (!pass || !watch.passed()) {
+    return pass ? watch.passed().error() : pass.error();
+  }
   const auto [lower, higher] = std::minmax(
       {&from.directory.inode, &to.directory.inode},
       [](auto* one, auto* other) { return one->attributes.ino < other->attributes.ino; });
@@ -322,7 +357,7 @@ ErrnoOr<Created> FileStore::create(const NfsCaller& caller, HandleView directory
 
 ErrnoOr<Linked> FileStore::link(const NfsCaller& caller, HandleView file, HandleView directory,
                                 std::string_view name) {
-  auto source = state_->verify_handle(caller, file, Intent::modify);
+  auto source = state_->verify_handle(caller, file, Intent::modify, Use::link);
   if (source && state_->in_different_exports(file, directory)) {
     return Errno{EXDEV};
   }
@@ -343,6 +378,7 @@ ErrnoOr<Linked> FileStore::link(const NfsCaller& caller, HandleView file, Handle
   if (!wcc) {
     return wcc.error();
   }
+  source->pass.end_change();
   for (const VerifiedHandle* changed : {&*source, &target}) {
     if (const auto committed = changed->commit_metadata(); !committed) {
       return committed.error();

@@ -40,7 +40,7 @@ ErrnoOr<VerifiedHandle> verify_regular_file(FileStore::State& state, const NfsCa
 }  // namespace
 
 ErrnoOr<OpenedFile> FileStore::open_file(const NfsCaller& caller, HandleView file, Access access,
-                                         PermissionCheck permission_check) {
+                                         PermissionCheck permission_check, Use use) {
   auto target = verify_regular_file(
       *state_, caller, file, includes(access, Access::write) ? Intent::modify : Intent::read);
   if (!target) {
@@ -49,17 +49,25 @@ ErrnoOr<OpenedFile> FileStore::open_file(const NfsCaller& caller, HandleView fil
   if (const auto allowed = check_open_permission(*target, access, permission_check); !allowed) {
     return allowed.error();
   }
-  return OpenedFile{target->exp.seen(target->inode), target->hold()};
+  if (const auto passed = state_->pass_leases(caller, *target, use); !passed) {
+    return passed.error();
+  }
+  return OpenedFile{target->exp.seen(target->inode), target->hold(), std::move(target->pass)};
 }
 
 ErrnoOr<LockableFile> FileStore::open_for_locks(const NfsCaller& caller, HandleView file,
                                                 Access access) {
-  const auto target = verify_regular_file(*state_, caller, file, Intent::read);
-  if (!target) {
-    return target.error();
+  const bool writes = includes(access, Access::write);
+  auto target = verify_regular_file(*state_, caller, file, Intent::read);
+  const auto passed =
+      target ? state_->pass_leases(caller, *target, writes ? Use::lock_exclusively : Use::read)
+             : target.error();
+  if (!passed) {
+    return passed.error();
   }
-  auto opened = target->exp.open_despite_mode(target->inode,
-                                              includes(access, Access::write) ? O_RDWR : O_RDONLY);
+  auto opened = target->pass.has_write_lease()
+                    ? target->pass.duplicate()
+                    : target->exp.open_despite_mode(target->inode, writes ? O_RDWR : O_RDONLY);
   if (!opened) {
     return opened.error();
   }

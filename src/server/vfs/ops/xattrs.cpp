@@ -26,7 +26,7 @@ ErrnoOr<std::string> full_name(std::string_view name) {
 template <typename Change>
 ErrnoOr<Wcc> change_xattr(FileStore::State& state, const NfsCaller& caller, HandleView file,
                           std::string_view name, Change change) {
-  auto target = state.verify_handle(caller, file, Intent::modify);
+  auto target = state.verify_handle(caller, file, Intent::modify, Use::set_attributes);
   const auto full = target ? full_name(name) : target.error();
   if (!full) {
     return full.error();
