@@ -78,7 +78,7 @@ linux_on_linux() {
   start_linux
   on client modprobe --all nfsv3 nfsv4 rpcrdma
   # Its rename need not send the data first, and it opens by the names that it has cached.
-  check "$1" nfs "retry=0,nosharecache$2" --allow early-renames,old-names
+  check "$1" nfs "retry=0,nosharecache$2" --allow early-renames,old-names "${@:3}"
   stop_linux
   on server sh -c 'echo 1 >/proc/sys/fs/leases-enable'
 }
@@ -87,7 +87,8 @@ ours_on_ours_v4() { ours_on_ours 4.2; }
 ours_on_ours_v3() { ours_on_ours 3; }
 ours_on_linux_v4() { ours_on_linux 4.2; }
 ours_on_linux_v3() { ours_on_linux 3; }
-linux_on_linux_v4() { linux_on_linux 4.2 ''; }
+# A handled signal ends its OPEN with EINTR while it waits to retry, as after NFS4ERR_DELAY.
+linux_on_linux_v4() { linux_on_linux 4.2 '' --avoid signals; }
 linux_on_linux_v3() { linux_on_linux 3 ,nolock; }
 
 run_scenarios ours_on_ours_v4 ours_on_ours_v3 ours_on_linux_v4 ours_on_linux_v3 \
