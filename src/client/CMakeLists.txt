@@ -24,5 +24,5 @@ rpcrdma_add_layer(mount
 rpcrdma_add_layer(helper
   DIRECTORIES helper keeper
   USES rpcrdma_mount rpcrdma_control
-  USES_PRIVATELY PkgConfig::MOUNT PkgConfig::SYSTEMD)
+  USES_PRIVATELY PkgConfig::MOUNT PkgConfig::RDMA_CORE PkgConfig::SYSTEMD)
 target_compile_definitions(rpcrdma_helper PRIVATE RPCRDMA_VERSION="${PROJECT_VERSION}")

@@ -31,6 +31,30 @@ expect_served() {
   expect_equal 'its OOM adjustment' "$(<"/proc/$pid/oom_score_adj")" -1000
 }
 
+unit_of() { sed 's|.*/||' "/proc/$1/cgroup"; }
+
+has_two_units() {
+  local worker keeper
+  read -r worker keeper < <(ask_status "$1" --json | jq -r '.mounts[0] | "\(.pid) \(.keeper_pid)"')
+  [[ $worker != "$2" && $keeper != "$2" && -e /proc/$worker && -e /proc/$keeper &&
+    $(unit_of "$worker") != "$(unit_of "$keeper")" ]]
+}
+
+# outlive_killed_units MOUNT_POINT: a file stays open while each process's whole unit is killed.
+outlive_killed_units() {
+  local role victim=none file
+  exec {file}>"$1/survivor"
+  for role in pid keeper_pid pid; do
+    wait_until 'a unit for each process' has_two_units "$1" "$victim"
+    victim=$(ask_status "$1" --json | jq ".mounts[0].$role")
+    printf %s "$role," >&"$file"
+    systemctl kill --signal=KILL "$(unit_of "$victim")"
+  done
+  wait_until 'a unit for each process' has_two_units "$1" "$victim"
+  exec {file}>&-
+  expect_equal 'the file' "$(<"$1/survivor")" pid,keeper_pid,pid,
+}
+
 await_mounts() {
   # shellcheck disable=SC2016  # The inner shell expands it.
   wait_until "$1 mounts" sh -c '[ "$(grep -c " fuse.rpcrdma " /proc/mounts)" = "$0" ]' "$1"
@@ -87,7 +111,8 @@ boot_before_the_device_and_server() {
 
   on client mount -a
   on client await_mounts 2
-  on client systemctl kill --signal=KILL mnt.mount
+  on client outlive_killed_units "$mount_dir"
+  on client outlive_killed_units /srv/later
   on client systemctl restart mnt.mount
   on client expect_served "$mount_dir" 'mnt\.mount'
   on client systemctl stop mnt.mount srv-later.mount

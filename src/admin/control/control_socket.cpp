@@ -160,4 +160,13 @@ Result<std::unique_ptr<ControlSocket>> open_draining_socket(EventLoop& loop, con
   return open_for_mount(loop, was, prepare_draining_path(was.owner), std::move(controls));
 }
 
+void remove_stale_sockets(const MountEntry& mount) {
+  const std::string own = locate_mount_socket(mount).path;
+  for (const SocketLocation& location : find_mount_sockets(mount.owner)) {
+    if (location.path == own || is_draining_socket(location)) {
+      (void)clear_if_stale(location.path);
+    }
+  }
+}
+
 }  // namespace rpcrdma::control

@@ -43,4 +43,7 @@ Result<std::unique_ptr<ControlSocket>> open_mount_socket(EventLoop& loop, const 
 Result<std::unique_ptr<ControlSocket>> open_draining_socket(EventLoop& loop, const MountEntry& was,
                                                             MountControls controls);
 
+/// Removes the sockets that killed workers of an ended mount have left.
+void remove_stale_sockets(const MountEntry& mount);
+
 }  // namespace rpcrdma::control

@@ -118,6 +118,10 @@ std::vector<SocketLocation> find_mount_sockets(uid_t user) {
   return locations;
 }
 
+bool is_draining_socket(const SocketLocation& location) {
+  return std::filesystem::path(location.path).filename().string().starts_with(kDrainingPrefix);
+}
+
 std::string result_path_beside(const std::string& socket) {
   return std::filesystem::path(socket).replace_extension(".result");
 }

@@ -35,6 +35,7 @@ SocketLocation locate_mount_socket(const MountEntry& mount);
 /// The mount sockets of root and of this user, whether or not their mounts are still in the mount
 /// table. A killed process leaves a socket that nobody listens on.
 std::vector<SocketLocation> find_mount_sockets(uid_t user);
+bool is_draining_socket(const SocketLocation& location);
 
 /// The file beside a mount's socket, on which its worker and its keeper hold a lock.
 std::string result_path_beside(const std::string& socket);

@@ -17,8 +17,6 @@ namespace rpcrdma::control {
 /// Repeats are limited. A log file that is renamed or removed is reopened by name, with no signal.
 ///
 /// Releasing the last reference writes what is queued, and waits at most two seconds for that.
-///
-/// Releasing the last reference writes what is queued, and waits at most two seconds for that.
 Result<std::shared_ptr<Logger>> open_log(const LogSettings& settings);
 
 /// Sends every record to both loggers. If either is null, returns the other.

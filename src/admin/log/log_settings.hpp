@@ -25,6 +25,10 @@ struct LogSettings {
   std::string file;  ///< Appended to. Empty means standard error. `journal` takes no file.
   LogLevel level = LogLevel::info;  ///< Records below it are left out.
   std::vector<LogField> fields;     ///< Added to every record.
+
+  /// The log's own thread opens the file, and uses the journal if it cannot. For a process that
+  /// must neither wait for that file system nor fail.
+  bool opens_later = false;
 };
 
 }  // namespace rpcrdma::control

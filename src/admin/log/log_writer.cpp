@@ -214,9 +214,32 @@ class JournalWriter final : public LogWriter {
   spdlog::sinks::syslog_sink_st syslog_{"", LOG_PID, LOG_DAEMON, /*enable_formatting=*/false};
 };
 
+/// Opens its file at the first record.
+class LazyWriter final : public LogWriter {
+ public:
+  explicit LazyWriter(LogSettings settings) : settings_(std::move(settings)) {
+    settings_.opens_later = false;
+  }
+
+  bool write(WallTime time, const LogRecord& record) override {
+    if (!writer_) {
+      auto opened = open_log_writer(settings_);
+      writer_ = opened ? std::move(*opened) : std::make_unique<JournalWriter>();
+    }
+    return writer_->write(time, record);
+  }
+
+ private:
+  LogSettings settings_;
+  std::unique_ptr<LogWriter> writer_;
+};
+
 }  // namespace
 
 Result<std::unique_ptr<LogWriter>> open_log_writer(const LogSettings& settings) {
+  if (settings.opens_later) {
+    return std::unique_ptr<LogWriter>(std::make_unique<LazyWriter>(settings));
+  }
   if (settings.format == LogFormat::journal) {
     if (!settings.file.empty()) {
       return invalid_argument(

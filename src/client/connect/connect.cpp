@@ -157,7 +157,7 @@ RemoteExport inherit_export(const RpcEnvironment& network, const ConnectSettings
 }
 
 Async<Result<RemoteExport>> connect_export(EventLoop& loop, const ConnectSettings& settings) {
-  const RpcEnvironment network = RpcEnvironment::real(loop);
+  const RpcEnvironment network = RpcEnvironment::real(loop, settings.read_threads);
   co_return co_await connect_export(network, settings);
 }
 

@@ -52,12 +52,43 @@ client::Async<void> CopyThreads::run(const Task& copy) {
   --unfinished_;
 }
 
+void CopyThreads::run_together(std::size_t count, const Function<void(std::size_t)>& copy) {
+  while (threads_.size() < std::min(count - 1, limit_)) {
+    add_thread();
+  }
+  std::unique_lock guard(mutex_);
+  batch_ = {&copy, count};
+  wanted_.notify_all();
+  while (run_next_of_batch(guard)) {
+  }
+  batch_ended_.wait(guard, [this] { return batch_.ended == batch_.count; });
+}
+
+bool CopyThreads::run_next_of_batch(std::unique_lock<std::mutex>& guard) {
+  if (batch_.begun == batch_.count) {
+    return false;
+  }
+  const std::size_t index = batch_.begun++;
+  const Function<void(std::size_t)>& copy = *batch_.copy;
+  guard.unlock();
+  copy(index);
+  guard.lock();
+  if (++batch_.ended == batch_.count) {
+    batch_ended_.notify_one();
+  }
+  return true;
+}
+
 void CopyThreads::work() {
   std::unique_lock guard(mutex_);
   while (true) {
-    wanted_.wait(guard, [this] { return ending_ || !queue_.empty(); });
+    wanted_.wait(guard,
+                 [this] { return ending_ || !queue_.empty() || batch_.begun < batch_.count; });
     if (ending_) {
       return;
+    }
+    if (run_next_of_batch(guard)) {
+      continue;
     }
     Job* const job = queue_.front();
     queue_.pop_front();

@@ -12,6 +12,7 @@
 #include "client/fuse/kernel/mount_point.hpp"
 #include "client/fuse/memory_reserve.hpp"
 #include "client/fuse/ops/operations.hpp"
+#include "client/fuse/request_reader.hpp"
 #include "client/fuse/takeover.hpp"
 #include "client/options/settings.hpp"
 #include "support/processors.hpp"
@@ -67,6 +68,11 @@ Attachment attachment_of(const std::string& source, const std::string& mount_poi
 
 }  // namespace
 
+std::size_t count_copy_threads(const Options& options) {
+  return options.copy_threads.value_or(
+      CopyThreads::count_for(usable_processor_count(allowed_processors())));
+}
+
 struct FuseSession::State {
   struct MountLocation {
     std::string mount_point;
@@ -83,8 +89,7 @@ struct FuseSession::State {
         reserve_timer(event_loop) {}
 
   void configure(const Options& options) {
-    mount.copy_threads.set_limit(options.copy_threads.value_or(
-        CopyThreads::count_for(usable_processor_count(allowed_processors()))));
+    mount.copy_threads.set_limit(count_copy_threads(options));
     mount.server_locks = options.locks;
     mount.wait_for_writes = options.wait_for_writes;
     mount.caches_attributes =
@@ -131,25 +136,25 @@ struct FuseSession::State {
 
   void receive(int most = kRequestsPerTurn) {
     for (int turn = 0; turn < most && (throttle.is_open() || !serving); ++turn) {
-      const std::span<std::byte> buffer = mount.inbox.buffer();
+      reader.prepare(short_of_memory);
       if (!short_of_memory && MemoryReserve::is_spent()) {
         set_short_of_memory(true);
       }
-      const FuseDevice::Received received = device.read(buffer);
-      if (received.ended) {
-        stop();
-        return;
-      }
-      if (received.size == 0) {
-        throttle.note_drained();
-        return;
-      }
       const bool was_initialized = mount.minor_version.has_value();
-      if (std::optional<Inbox::Item> item = mount.inbox.take(device, received.size)) {
+      const RequestReader::Queue queue = reader.read();
+      while (std::optional<Inbox::Item> item = reader.take()) {
         dispatch(mount, std::move(*item));
       }
       if (!was_initialized) {
         changed.notify_all();
+      }
+      if (queue == RequestReader::Queue::ended) {
+        stop();
+        return;
+      }
+      if (queue == RequestReader::Queue::drained) {
+        throttle.note_drained();
+        return;
       }
     }
   }
@@ -205,6 +210,7 @@ struct FuseSession::State {
   FuseKernel kernel;
   WriteThrottle throttle;
   MountState mount;
+  RequestReader reader{device, mount.inbox, mount.copy_threads};
   EventLoop::Watch watch;
   client::Condition changed;
   std::optional<MountLocation> location;

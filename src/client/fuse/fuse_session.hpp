@@ -20,6 +20,9 @@
 
 namespace rpcrdma::mount {
 
+/// How many threads may copy data, of each kind: `copy_threads=`, or its default.
+std::size_t count_copy_threads(const Options& options);
+
 /// The FUSE session: mounts a FileSystem in the kernel, and reads and serves its requests on the
 /// loop.
 class FuseSession {

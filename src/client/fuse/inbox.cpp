@@ -22,6 +22,8 @@ void mark_empty(const Buffer& buffer) {
   std::atomic_signal_fence(std::memory_order_seq_cst);
 }
 
+std::uint64_t unique_of(const Inbox::Item& item) { return item.request.header.unique; }
+
 Inbox::Item read_item(client::Record record) {
   KernelRequest request;
   ByteView header;
@@ -33,13 +35,15 @@ Inbox::Item read_item(client::Record record) {
 
 }  // namespace
 
-std::span<std::byte> Inbox::buffer() {
-  if (buffer_.empty()) {
-    buffer_ = journal_.allocate(kMaxRequestSize);
-    mark_empty(buffer_);
-    journal_.save_with(saved_, RecordKind::inbox, buffer_);
+std::span<std::byte> Inbox::buffer(std::size_t index) {
+  slots_.resize(std::max(slots_.size(), index + 1));
+  Slot& slot = slots_[index];
+  if (slot.buffer.empty()) {
+    slot.buffer = journal_.allocate(kMaxRequestSize);
+    mark_empty(slot.buffer);
+    journal_.save_with(slot.saved, RecordKind::inbox, slot.buffer);
   }
-  return buffer_.bytes();
+  return slot.buffer.bytes();
 }
 
 Inbox::Item Inbox::save(const KernelRequest& request, Buffer data) {
@@ -53,26 +57,27 @@ Inbox::Item Inbox::save(const KernelRequest& request, Buffer data) {
 }
 
 /// A WRITE's data that nearly fills the buffer takes the buffer with it, and less is copied.
-std::optional<Inbox::Item> Inbox::take(FuseChannel& channel, std::size_t size) {
-  const ByteView bytes = buffer_.bytes().first(size);
+std::optional<Inbox::Item> Inbox::take(FuseChannel& channel, std::size_t size, std::size_t index) {
+  Slot& slot = slots_.at(index);
+  const ByteView bytes = slot.buffer.bytes().first(size);
   const std::optional<KernelRequest> request = KernelRequest::parse(bytes);
   if (!request) {
     (void)channel.reply(load_struct<fuse_in_header>(bytes).unique, EINVAL);
-    mark_empty(buffer_);
+    mark_empty(slot.buffer);
     return std::nullopt;
   }
   const ByteView written = request->header.opcode == FUSE_WRITE ? request->data : ByteView();
-  const bool takes_buffer = written.size() >= buffer_.size() - buffer_.size() / 8;
-  Buffer data = takes_buffer ? buffer_.slice(kWriteHeadersSize, written.size())
+  const bool takes_buffer = written.size() >= slot.buffer.size() - slot.buffer.size() / 8;
+  Buffer data = takes_buffer ? slot.buffer.slice(kWriteHeadersSize, written.size())
                              : journal_.allocate(written.size());
   if (!takes_buffer) {
     std::copy_n(written.data(), written.size(), data.data());
   }
   Item item = save(*request, std::move(data));
-  mark_empty(buffer_);
+  mark_empty(slot.buffer);
   if (takes_buffer) {
-    saved_.erase();
-    buffer_ = {};
+    slot.saved.erase();
+    slot.buffer = {};
   }
   return item;
 }
@@ -83,17 +88,18 @@ std::vector<Inbox::Item> Inbox::inherit(FuseChannel& channel) {
   for (client::Record& record : journal_.inherit(RecordKind::request)) {
     items.push_back(read_item(std::move(record)));
   }
-  const client::Record inbox = journal_.inherit_one(RecordKind::inbox);
-  const ByteView bytes = inbox.data().bytes();
-  const auto last = KernelRequest::parse(
-      bytes.first(std::min<std::size_t>(load_struct<fuse_in_header>(bytes).len, bytes.size())));
-  if (last && last->takes_reply() &&
-      (items.empty() || items.back().request.header.unique != last->header.unique)) {
-    const std::size_t written = last->header.opcode == FUSE_WRITE ? last->data.size() : 0;
-    items.push_back(read_item(save(*last, inbox.data().slice(kWriteHeadersSize, written)).saved));
+  for (const client::Record& inbox : journal_.inherit(RecordKind::inbox)) {
+    const ByteView bytes = inbox.data().bytes();
+    const auto last = KernelRequest::parse(
+        bytes.first(std::min<std::size_t>(load_struct<fuse_in_header>(bytes).len, bytes.size())));
+    if (last && last->takes_reply() &&
+        std::ranges::count(items, last->header.unique, unique_of) == 0) {
+      const std::size_t written = last->header.opcode == FUSE_WRITE ? last->data.size() : 0;
+      items.push_back(read_item(save(*last, inbox.data().slice(kWriteHeadersSize, written)).saved));
+    }
   }
-  std::erase_if(items,
-                [&](const Item& item) { return !channel.is_awaited(item.request.header.unique); });
+  std::ranges::sort(items, {}, unique_of);
+  std::erase_if(items, [&](const Item& item) { return !channel.is_awaited(unique_of(item)); });
   return items;
 }
 

@@ -23,23 +23,30 @@ class Inbox {
 
   explicit Inbox(client::Journal& journal) noexcept : journal_(journal) {}
 
-  /// Where to read the next request.
-  std::span<std::byte> buffer();
+  /// Where to read a request. There is a buffer for each that is read at the same time.
+  std::span<std::byte> buffer(std::size_t index = 0);
+
+  /// Frees the buffers beyond the first `count`.
+  void keep_buffers(std::size_t count) { slots_.resize(std::min(count, slots_.size())); }
 
   /// Takes the request that has been read. Its parts are valid until the next read. A request that
   /// cannot be parsed gets EINVAL.
-  std::optional<Item> take(FuseChannel& channel, std::size_t size);
+  std::optional<Item> take(FuseChannel& channel, std::size_t size, std::size_t index = 0);
 
   /// The requests that a predecessor has read and the kernel still waits for, in their order. The
   /// parts of each are valid while its record lasts.
   std::vector<Item> inherit(FuseChannel& channel);
 
  private:
+  struct Slot {
+    Buffer buffer;
+    client::Record saved;
+  };
+
   Item save(const KernelRequest& request, Buffer data);
 
   client::Journal& journal_;
-  Buffer buffer_;
-  client::Record saved_;
+  std::vector<Slot> slots_;
 };
 
 }  // namespace rpcrdma::mount

@@ -46,7 +46,7 @@ struct FuseFile {
   std::span<const pid_t> processes();
 
   static void fields(auto& self, auto& wire) {
-    wire(self.fh, self.opened_by, self.opener, self.is_retry, self.direct);
+    wire(self.fh, self.opened_by, self.opener, self.is_retry, self.direct, self.bypasses_pages);
   }
 
   std::uint64_t fh = 0;
@@ -60,6 +60,7 @@ struct FuseFile {
   std::vector<pid_t> users;                 ///< The latest few.
   /// The first so many `users` are process ids, and the rest thread ids.
   std::size_t resolved_users = 0;
+  bool bypasses_pages = false;  ///< It has FOPEN_DIRECT_IO, which outlasts O_DIRECT.
   client::Record saved;
 };
 

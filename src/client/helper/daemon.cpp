@@ -25,7 +25,7 @@ void disable_oom_kill() { std::ofstream("/proc/self/oom_score_adj") << "-1000"; 
 
 /// Arranges for the mount to outlive whoever started it, and to end before the network does.
 /// Returns whether systemd may be told that it needs the network.
-bool register_with_systemd(CommandLine& command) {
+bool register_with_systemd(CommandLine& command, ScopeOrder& scopes) {
   Options& options = command.options;
   if (::geteuid() != 0 || !systemd_sees_our_mounts()) {
     return true;
@@ -39,10 +39,14 @@ bool register_with_systemd(CommandLine& command) {
     options.notices.emplace_back(
         "add _netdev to this mount's options, or systemd starts it before the network is up");
   }
+  if (options.foreground) {
+    return needs_network;
+  }
+  scopes = needs_network && command.record ? ScopeOrder::after_mount_unit : ScopeOrder::any_time;
   // A mount unit fails when its helper returns with nothing mounted, as it may with `bg`.
-  if (!options.foreground && (!in_unit || options.retry.background)) {
-    if (const auto moved = enter_own_scope(command.mount_point, needs_network && command.record);
-        !moved) {
+  if (!in_unit || options.retry.background) {
+    if (const auto moved = enter_own_scope(command.mount_point, scopes); !moved) {
+      scopes = ScopeOrder::none;
       options.notices.push_back("the mount will end with the session or service that made it: " +
                                 moved.error().message);
     }
@@ -98,9 +102,11 @@ int keep(CommandLine& command, Daemonizer& daemonizer, Handover start, StartupSt
 
 }  // namespace
 
-int serve_mount(CommandLine& command, Daemonizer& daemonizer) {
+int serve_mount(CommandLine& command, Daemonizer& daemonizer, Namespaces namespaces) {
   if (command.fake) {
-    return run_worker(command, {});
+    const Result<void> left = namespaces.enter_home();
+    return left ? run_worker(command, {.holdings = {.namespaces = std::move(namespaces)}})
+                : fail(left.error(), kExitSystemError);
   }
   std::optional<MountLock> lock =
       MountLock::try_acquire(normalize_source(command.source), command.mount_point);
@@ -116,16 +122,21 @@ int serve_mount(CommandLine& command, Daemonizer& daemonizer) {
                 kExitMountFailed);
   }
   disable_oom_kill();
-  const bool needs_network = register_with_systemd(command);
+  Origin origin;
+  const bool needs_network = register_with_systemd(command, origin.scopes);
   Result<UniqueFd> arena = client::create_arena();
   if (!arena) {
     return fail(arena.error(), kExitSystemError);
   }
   place_log_file(command);
-  // In another namespace, our path leads to whatever that namespace's owner has put there.
-  const std::string program = command.mount_namespace.empty() ? own_program() : "";
+  if (const Result<void> left = namespaces.enter_home(); !left) {
+    return fail(left.error(), kExitSystemError);
+  }
+  origin.program = own_program();
   return keep(command, daemonizer,
-              {.role = Handover::Role::keeper, .program = program, .holdings = {std::move(*arena)}},
+              {.role = Handover::Role::keeper,
+               .origin = std::move(origin),
+               .holdings = {.arena = std::move(*arena), .namespaces = std::move(namespaces)}},
               {std::move(*lock), needs_network});
 }
 

@@ -4,6 +4,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstdio>
@@ -13,9 +14,15 @@
 
 namespace rpcrdma::mount {
 
-Result<Daemonizer> Daemonizer::fork() {
+Result<Daemonizer> Daemonizer::fork(std::array<int, 2> kept) {
   // A mount outlives its caller, so it must not hold the caller's pipes, locks or files open.
-  ::closefrom(STDERR_FILENO + 1);
+  const int last_kept = std::max({kept[0], kept[1], STDERR_FILENO});
+  for (int descriptor = STDERR_FILENO + 1; descriptor < last_kept; ++descriptor) {
+    if (std::ranges::count(kept, descriptor) == 0) {
+      ::close(descriptor);
+    }
+  }
+  ::closefrom(last_kept + 1);
   // Fill any closed standard descriptor, so that none of our own gets a number that detach()
   // replaces.
   for (int standard = STDIN_FILENO; standard <= STDERR_FILENO; ++standard) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "rpcrdma/result.hpp"
 #include "support/unique_fd.hpp"
 
@@ -8,8 +10,9 @@ namespace rpcrdma::mount {
 /// Forks into the parent, which the user waits for, and the child, which keeps the mount.
 class Daemonizer {
  public:
-  /// Call it before opening any device or starting any thread: neither survives a fork.
-  static Result<Daemonizer> fork();
+  /// Call it before opening any device or starting any thread: neither survives a fork. It
+  /// closes every descriptor but the standard ones and those that are `kept`.
+  static Result<Daemonizer> fork(std::array<int, 2> kept);
 
   /// Does not fork, for `foreground`.
   Daemonizer() = default;

@@ -4,7 +4,7 @@
 
 namespace rpcrdma::mount {
 
-Result<std::shared_ptr<Logger>> open_mount_log(const CommandLine& command) {
+Result<std::shared_ptr<Logger>> open_mount_log(const CommandLine& command, bool is_live) {
   using control::LogFormat;
   const Options& options = command.options;
   if (options.log_file.empty()) {
@@ -13,7 +13,8 @@ Result<std::shared_ptr<Logger>> open_mount_log(const CommandLine& command) {
   }
   auto file = control::open_log({.format = LogFormat::json,
                                  .file = options.log_file,
-                                 .fields = {{"mountpoint", command.mount_point}}});
+                                 .fields = {{"mountpoint", command.mount_point}},
+                                 .opens_later = is_live});
   if (!file || !options.foreground) {
     return file;
   }

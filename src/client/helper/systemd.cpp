@@ -22,9 +22,11 @@ namespace {
 constexpr std::chrono::microseconds kSystemdTimeout = std::chrono::seconds(10);
 constexpr std::size_t kMaxUnitName = 255;
 
-std::string own_unit() {
+std::string scope_of(pid_t process) { return fmt::format("rpcrdma-mount-{}.scope", process); }
+
+std::string unit_of(pid_t process) {
   char* name = nullptr;
-  if (sd_pid_get_unit(0, &name) < 0) {
+  if (sd_pid_get_unit(process, &name) < 0) {
     return "";
   }
   return std::unique_ptr<char, void (*)(void*)>(name, std::free).get();
@@ -49,7 +51,7 @@ std::string mount_unit_of(std::string_view mount_point) {
 
 /// Returns a negative errno value on failure. Uses systemd's private socket, which is for root and
 /// needs no D-Bus daemon.
-int start_scope(const std::string& scope, const std::string& description, const char* before) {
+int start_scope(pid_t process, const std::string& description, const char* before) {
   sd_bus* opened = nullptr;
   int status = sd_bus_new(&opened);
   const std::unique_ptr<sd_bus, sd_bus* (*)(sd_bus*)> bus(opened, sd_bus_close_unref);
@@ -62,14 +64,32 @@ int start_scope(const std::string& scope, const std::string& description, const 
   // clang-format off
   return sd_bus_call_method(opened, "org.freedesktop.systemd1", "/org/freedesktop/systemd1",
       "org.freedesktop.systemd1.Manager", "StartTransientUnit", nullptr, nullptr,
-      "ssa(sv)a(sa(sv))", scope.c_str(), "fail", 5,
+      "ssa(sv)a(sa(sv))", scope_of(process).c_str(), "fail", 5,
       "Description", "s", description.c_str(),
-      "PIDs", "au", 1, 0,  // The caller.
+      "PIDs", "au", 1, static_cast<std::uint32_t>(process),
       "After", "as", 1, "network.target",
       "Before", "as", 2, "remote-fs.target", before,
       "CollectMode", "s", "inactive-or-failed",
       0);
   // clang-format on
+}
+
+Result<void> move_to_scope(pid_t process, const std::string& mount_point, ScopeOrder order) {
+  const std::string unit = mount_unit_of(mount_point);
+  const bool ordered = order == ScopeOrder::after_mount_unit && unit.size() <= kMaxUnitName;
+  const std::string old_unit = unit_of(process);
+  const int status = start_scope(process, "NFS client for " + printable(mount_point),
+                                 ordered ? unit.c_str() : "shutdown.target");
+  if (status < 0) {
+    return errno_error(-status, "systemd gives it no scope of its own");
+  }
+  // systemd replies before it moves the process. Wait for the move: if the old unit stopped first,
+  // the process would be killed with it.
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
+  while (unit_of(process) == old_unit && std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  return {};
 }
 
 }  // namespace
@@ -82,24 +102,19 @@ bool systemd_sees_our_mounts() {
          !error;
 }
 
-bool runs_in_mount_unit() { return own_unit().ends_with(".mount"); }
+bool runs_in_mount_unit() { return unit_of(::getpid()).ends_with(".mount"); }
 
-Result<void> enter_own_scope(const std::string& mount_point, bool outlasts_mount_unit) {
-  const std::string scope = fmt::format("rpcrdma-mount-{}.scope", ::getpid());
-  const std::string unit = mount_unit_of(mount_point);
-  const bool ordered = outlasts_mount_unit && unit.size() <= kMaxUnitName;
-  const int status = start_scope(scope, "NFS client for " + printable(mount_point),
-                                 ordered ? unit.c_str() : "shutdown.target");
-  if (status < 0) {
-    return errno_error(-status, "systemd gives it no scope of its own");
+Result<void> enter_own_scope(const std::string& mount_point, ScopeOrder order) {
+  return move_to_scope(::getpid(), mount_point, order);
+}
+
+Result<void> separate_units(pid_t other, const std::string& mount_point, ScopeOrder order) {
+  const pid_t self = ::getpid();
+  const std::string unit = order == ScopeOrder::none ? "" : unit_of(self);
+  if (unit.empty() || unit != unit_of(other)) {
+    return {};
   }
-  // systemd replies before it moves the process. Wait for the move: if the caller's unit stopped
-  // first, this process would be killed with it.
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
-  while (own_unit() != scope && std::chrono::steady_clock::now() < deadline) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(5));
-  }
-  return {};
+  return move_to_scope(unit == scope_of(self) ? other : self, mount_point, order);
 }
 
 }  // namespace rpcrdma::mount

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <sys/types.h>
+
+#include <cstdint>
 #include <string>
 
 #include "rpcrdma/result.hpp"
@@ -12,9 +15,19 @@ bool systemd_sees_our_mounts();
 /// Whether systemd started this process for a mount unit.
 bool runs_in_mount_unit();
 
+/// When a shutdown stops the scopes of a mount's processes. It is always before the network.
+enum class ScopeOrder : std::uint8_t {
+  none,  ///< They are to have no scopes.
+  any_time,
+  after_mount_unit,  ///< Only if systemd knows that the mount needs the network.
+};
+
 /// Moves this process out of the login session or service that started it, whose end would kill it,
-/// into a scope that a shutdown stops before the network. With `outlasts_mount_unit` the scope also
-/// stops after the mount unit. Ask for that only if systemd knows that the mount needs the network.
-Result<void> enter_own_scope(const std::string& mount_point, bool outlasts_mount_unit);
+/// into a scope.
+Result<void> enter_own_scope(const std::string& mount_point, ScopeOrder order);
+
+/// If this process and the other are in one unit, gives one of them a scope, so that no kill of a
+/// whole control group reaches both.
+Result<void> separate_units(pid_t other, const std::string& mount_point, ScopeOrder order);
 
 }  // namespace rpcrdma::mount

@@ -137,8 +137,8 @@ class Worker {
 
   client::Async<int> take_over_and_serve() {
     const Options& options = command_.options;
-    const client::RemoteExport remote =
-        client::inherit_export(client::RpcEnvironment::real(loop_), options.connect);
+    const client::RemoteExport remote = client::inherit_export(
+        client::RpcEnvironment::real(loop_, options.connect.read_threads), options.connect);
     choose_access_checks(remote);
     adopt_version(remote.version);
     client::FileSystem files(loop_, *remote.protocol, remote.root, options.cache,
@@ -157,6 +157,9 @@ class Worker {
     // Once the mount has ended, its device number and so its socket may be another mount's.
     const auto control_socket =
         session.has_ended() ? nullptr : open_control(*remote.rpc_client, files);
+    if (!control_socket) {
+      control::remove_stale_sockets(mount_entry());
+    }
     log_takeover(files.write_behind.unwritten_bytes());
     co_return co_await serve(remote, files);
   }
@@ -330,7 +333,7 @@ class Worker {
     controls.unmounted = [this] { return session_ == nullptr || session_->has_ended(); };
     controls.upgrade = [this] { keeper_.upgrade(); };
     controls.program = [this] {
-      return control::MountProgram{handover_.program, runs_old_program(), handover_.peer,
+      return control::MountProgram{handover_.origin.program, runs_old_program(), handover_.peer,
                                    keeper_.is_upgrading(), keeper_.upgrade_failure()};
     };
     return controls;
@@ -381,12 +384,10 @@ int run_worker(CommandLine& command, Handover handover, StartupState startup) {
   ::mallopt(M_MMAP_THRESHOLD, 4 << 20);
   ::mallopt(M_TRIM_THRESHOLD, 64 << 20);
 
-  auto logger = open_mount_log(command);
-  // A mount that is in use is worth more than its log file.
-  if (!logger && handover.role != Handover::Role::first_worker) {
-    command.options.log_file.clear();
-    logger = open_mount_log(command);
+  if (const Result<void> entered = handover.holdings.namespaces.settle_in_target(); !entered) {
+    return fail(entered.error(), kExitSystemError);
   }
+  auto logger = open_mount_log(command, handover.role != Handover::Role::first_worker);
   if (!logger) {
     return fail(logger.error(), kExitMountFailed);
   }
@@ -397,6 +398,7 @@ int run_worker(CommandLine& command, Handover handover, StartupState startup) {
   const auto history = std::make_shared<control::LogHistory>();
   client::ConnectSettings& connect = command.options.connect;
   connect.mounter = control::own_credentials();
+  connect.read_threads = count_copy_threads(command.options);
   connect.rpc.reserved_port = connect.rpc.reserved_port && ::geteuid() == 0;
   connect.rpc.logger = control::tee(std::move(*logger), history);
   const control::HeapSweeper sweeper(**loop);

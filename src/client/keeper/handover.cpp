@@ -25,6 +25,9 @@ enum HandoverArgument : std::uint8_t {
   kArenaArgument,
   kDeviceArgument,
   kResultArgument,
+  kHomeNamespaceArgument,
+  kTargetNamespaceArgument,
+  kScopesArgument,
   kHandoverArguments,
 };
 
@@ -46,17 +49,24 @@ std::string link_to_own_program() {
 
 }  // namespace
 
-Invocation handover_invocation(Handover::Role role, const std::string& program, pid_t peer,
+HandedDescriptors HandedDescriptors::of(const Link& link, const Holdings& holdings) {
+  return {link.descriptor(),     holdings.arena.get(),           holdings.device.get(),
+          holdings.result.get(), holdings.namespaces.home.get(), holdings.namespaces.target.get()};
+}
+
+Invocation handover_invocation(Handover::Role role, const Origin& origin, pid_t peer,
                                HandedDescriptors descriptors, const CommandLine& command) {
   Invocation invocation{
-      .arguments = {program, std::string(kHandoverFlag),
+      .arguments = {origin.program, std::string(kHandoverFlag),
                     role == Handover::Role::keeper ? "keeper" : "worker", command.source,
-                    command.mount_point, command.option_list, command.options.log_file, program,
-                    std::to_string(peer)},
-      .descriptors = {descriptors.link, descriptors.arena, descriptors.device, descriptors.result}};
+                    command.mount_point, command.option_list, command.options.log_file,
+                    origin.program, std::to_string(peer)},
+      .descriptors = {descriptors.link, descriptors.arena, descriptors.device, descriptors.result,
+                      descriptors.home_namespace, descriptors.target_namespace}};
   for (const int descriptor : invocation.descriptors) {
     invocation.arguments.push_back(std::to_string(descriptor));
   }
+  invocation.arguments.push_back(std::to_string(static_cast<int>(origin.scopes)));
   return invocation;
 }
 
@@ -67,12 +77,15 @@ Result<std::pair<Handover, CommandLine>> parse_handover(
   }
   Handover handover{.role = arguments[kRoleArgument] == "keeper" ? Handover::Role::keeper
                                                                  : Handover::Role::candidate,
-                    .program = std::string(arguments[kProgramArgument]),
+                    .origin = {std::string(arguments[kProgramArgument]),
+                               static_cast<ScopeOrder>(number_in(arguments[kScopesArgument]))},
                     .peer = number_in(arguments[kPeerArgument]),
                     .link = Link(take_descriptor(arguments[kLinkArgument])),
                     .holdings = {take_descriptor(arguments[kArenaArgument]),
                                  take_descriptor(arguments[kDeviceArgument]),
-                                 take_descriptor(arguments[kResultArgument])}};
+                                 take_descriptor(arguments[kResultArgument]),
+                                 {take_descriptor(arguments[kHomeNamespaceArgument]),
+                                  take_descriptor(arguments[kTargetNamespaceArgument])}}};
   CommandLine command{.source = std::string(arguments[kSourceArgument]),
                       .mount_point = std::string(arguments[kMountPointArgument]),
                       .option_list = std::string(arguments[kOptionsArgument])};

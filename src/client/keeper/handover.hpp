@@ -5,10 +5,17 @@
 #include <string_view>
 
 #include "client/fuse/device/programs.hpp"
+#include "client/helper/systemd.hpp"
 #include "client/keeper/link.hpp"
 #include "client/options/command_line.hpp"
 
 namespace rpcrdma::mount {
+
+/// How a mount was started, which each of its processes passes on.
+struct Origin {
+  std::string program;  ///< The path of the program.
+  ScopeOrder scopes = ScopeOrder::none;
+};
 
 /// What one of a live mount's processes starts with.
 struct Handover {
@@ -20,8 +27,8 @@ struct Handover {
   };
 
   Role role = Role::first_worker;
-  std::string program;  ///< The path that the mount was started from, if it can be trusted.
-  pid_t peer = 0;       ///< The keeper of a worker, or the worker of a keeper.
+  Origin origin;
+  pid_t peer = 0;  ///< The keeper of a worker, or the worker of a keeper.
   Link link;
   Holdings holdings;
   bool suspects_requests = false;  ///< Worker after worker has crashed.
@@ -32,14 +39,18 @@ inline constexpr std::string_view kHandoverFlag = "--take-over";
 
 /// The descriptors of a Handover, still owned by the process that starts the program.
 struct HandedDescriptors {
+  static HandedDescriptors of(const Link& link, const Holdings& holdings);
+
   int link = -1;
   int arena = -1;
   int device = -1;
   int result = -1;
+  int home_namespace = -1;
+  int target_namespace = -1;
 };
 
-/// The command line that gives those to `program`. A later release must be able to read it.
-Invocation handover_invocation(Handover::Role role, const std::string& program, pid_t peer,
+/// The command line that gives those to the program. A later release must be able to read it.
+Invocation handover_invocation(Handover::Role role, const Origin& origin, pid_t peer,
                                HandedDescriptors descriptors, const CommandLine& command);
 
 /// Reads it back, and takes the descriptors.

@@ -48,7 +48,7 @@ LogRecord death_record(pid_t worker, const std::string& how, Duration pause) {
 Keeper::Keeper(const CommandLine& command, Daemonizer& daemonizer, Handover start)
     : command_(command),
       daemonizer_(daemonizer),
-      program_(std::move(start.program)),
+      origin_(std::move(start.origin)),
       holdings_(std::move(start.holdings)),
       signals_(watch_signals()),
       worker_{start.peer, std::move(start.link), true},
@@ -58,6 +58,9 @@ Keeper::Keeper(const CommandLine& command, Daemonizer& daemonizer, Handover star
   if (siginfo_t unused{}; has_mounted_ && ::waitid(P_PID, static_cast<id_t>(worker_.pid), &unused,
                                                    WEXITED | WNOHANG | WNOWAIT) == 0) {
     children_.insert(worker_.pid);
+  }
+  if (has_mounted_) {
+    leave_workers_cgroup();
   }
 }
 
@@ -79,7 +82,7 @@ Result<std::optional<Handover>> Keeper::fork_worker() {
     return std::optional<Handover>();
   }
   return std::optional(Handover{
-      has_mounted_ ? Handover::Role::successor : Handover::Role::first_worker, program_, keeper,
+      has_mounted_ ? Handover::Role::successor : Handover::Role::first_worker, origin_, keeper,
       std::move(links->second), std::move(holdings_), policy_.suspects_requests(monotonic_now())});
 }
 
@@ -182,6 +185,7 @@ void Keeper::on_note(Note note) {
     case NoteKind::mounted:
       holdings_.device = std::move(note.descriptor);
       has_mounted_ = worker_.is_serving = true;
+      leave_workers_cgroup();
       break;
     case NoteKind::closing:
       holdings_.device.reset();
@@ -198,6 +202,7 @@ void Keeper::on_note(Note note) {
     case NoteKind::serving:
       worker_.is_serving = true;
       policy_.note_takeover();
+      leave_workers_cgroup();
       finish_upgrade();
       break;
     default:
@@ -228,11 +233,26 @@ std::optional<int> Keeper::on_worker_ended() {
   return std::nullopt;
 }
 
-/// The logger's thread has ended by the time that this returns.
+void Keeper::leave_workers_cgroup() const {
+  if (const Result<void> parted = separate_units(worker_.pid, command_.mount_point, origin_.scopes);
+      !parted) {
+    log({LogLevel::warn, "scope_failed",
+         "killing the mount's unit would end both of its processes: " + parted.error().message});
+  }
+}
+
+/// A child writes the record, since the log's file system may hang.
 void Keeper::log(LogRecord record) const {
-  if (const auto logger = open_mount_log(command_)) {
+  if (::fork() != 0) {
+    return;
+  }
+  ::prctl(PR_SET_NAME, "rpcrdma-log");
+  const Result<void> entered = holdings_.namespaces.enter_target();
+  ::closefrom(STDERR_FILENO + 1);
+  if (const auto logger = entered ? open_mount_log(command_, true) : entered.error()) {
     (*logger)->write(std::move(record));
   }
+  ::_exit(kExitSuccess);
 }
 
 }  // namespace rpcrdma::mount

@@ -51,19 +51,19 @@ class Keeper {
   void on_note(Note note);
   std::optional<int> on_worker_ended();
   void adopt(Worker worker);
+  void leave_workers_cgroup() const;
 
   // keeper_upgrade.cpp
   void begin_upgrade();
   void advance_upgrade();
   void finish_upgrade();
   void fail_upgrade(const std::string& cause);
-  HandedDescriptors descriptors_with(const Link& link) const;
 
   void log(LogRecord record) const;
 
   const CommandLine& command_;
   Daemonizer& daemonizer_;
-  std::string program_;
+  Origin origin_;
   Holdings holdings_;
   UniqueFd signals_;
   Worker worker_;

@@ -17,10 +17,6 @@
 
 namespace rpcrdma::mount {
 
-HandedDescriptors Keeper::descriptors_with(const Link& link) const {
-  return {link.descriptor(), holdings_.arena.get(), holdings_.device.get(), holdings_.result.get()};
-}
-
 void Keeper::begin_upgrade() {
   if (upgrade_) {
     return;
@@ -28,8 +24,9 @@ void Keeper::begin_upgrade() {
   upgrade_ = Upgrade{.deadline = std::chrono::steady_clock::now() + kUpgradeTimeout};
   Result<std::pair<Link, Link>> links = Link::make_pair();
   const Result<pid_t> candidate =
-      links ? start_program(handover_invocation(Handover::Role::candidate, program_, ::getpid(),
-                                                descriptors_with(links->second), command_))
+      links ? start_program(handover_invocation(Handover::Role::candidate, origin_, ::getpid(),
+                                                HandedDescriptors::of(links->second, holdings_),
+                                                command_))
             : links.error();
   if (candidate) {
     upgrade_->candidate = {*candidate, std::move(links->first)};
@@ -70,8 +67,8 @@ void Keeper::finish_upgrade() {
   }
   upgrade_.reset();
   if (!is_stopping_) {
-    become_program(handover_invocation(Handover::Role::keeper, program_, worker_.pid,
-                                       descriptors_with(worker_.link), command_));
+    become_program(handover_invocation(Handover::Role::keeper, origin_, worker_.pid,
+                                       HandedDescriptors::of(worker_.link, holdings_), command_));
   }
 }
 
@@ -84,7 +81,7 @@ void Keeper::fail_upgrade(const std::string& cause) {
     ::kill(upgrade_->candidate.pid, SIGKILL);
   }
   log({LogLevel::error, "upgrade_failed",
-       "the mount keeps its old program, since " + program_ + " failed: " + cause});
+       "the mount keeps its old program, since " + origin_.program + " failed: " + cause});
   // A worker that has been told to yield may not live to report it.
   if (upgrade_->is_ready || !worker_.link) {
     upgrade_failure_ = cause;

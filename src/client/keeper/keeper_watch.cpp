@@ -106,12 +106,12 @@ void KeeperWatch::replace_keeper() {
   Result<std::pair<Link, Link>> links = Link::make_pair();
   Result<pid_t> keeper = links ? Result<pid_t>(0) : links.error();
   if (links) {
-    const Holdings& held = handover_.holdings;
-    Invocation invocation = handover_invocation(
-        Handover::Role::keeper, handover_.program, ::getpid(),
-        {links->second.descriptor(), held.arena.get(), device_, held.result.get()}, command_);
+    HandedDescriptors descriptors = HandedDescriptors::of(links->second, handover_.holdings);
+    descriptors.device = device_;
+    Invocation invocation = handover_invocation(Handover::Role::keeper, handover_.origin,
+                                                ::getpid(), descriptors, command_);
     invocation.file = failed_replacements_ % 2 == 0 ? "/proc/self/exe" : "";
-    keeper = start_program(std::move(invocation));
+    keeper = handover_.holdings.namespaces.start_at_home(std::move(invocation));
   }
   command_.options.connect.rpc.logger->write(
       {.level = keeper ? LogLevel::warn : LogLevel::error,
@@ -151,10 +151,6 @@ void KeeperWatch::finished(int exit_code) {
 }
 
 void KeeperWatch::upgrade() {
-  if (handover_.program.empty()) {
-    upgrade_failure_ = "it was made from another mount namespace; unmount it, and mount it again";
-    return;
-  }
   is_upgrading_ = static_cast<bool>(handover_.link);
   upgrade_failure_ = is_upgrading_ ? "" : "the mount has no keeper at the moment";
   handover_.link.send({NoteKind::wants_upgrade});

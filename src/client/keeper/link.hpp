@@ -9,6 +9,7 @@
 #include <string>
 #include <utility>
 
+#include "client/keeper/namespaces.hpp"
 #include "rpcrdma/result.hpp"
 #include "support/unique_fd.hpp"
 
@@ -19,6 +20,7 @@ struct Holdings {
   UniqueFd arena;
   UniqueFd device;  ///< /dev/fuse, from the mount until the unmount.
   UniqueFd result;  ///< See result_file.hpp.
+  Namespaces namespaces;
 };
 
 /// The two ends may run different releases, so the numbers never change, and an end ignores one

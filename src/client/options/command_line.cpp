@@ -42,7 +42,7 @@ Of its own:
   membudget=SIZE    the most memory to register (64M)
   inodes=N          the most files and directories to remember (131072)
   delegations=N     the most files to use with no call to the server (131072)
-  copy_threads=N    threads that hand large reads to the kernel (up to 4)
+  copy_threads=N    threads that copy large reads and writes (up to 4)
   silence=SECONDS   reconnect when the path carries nothing for this long (5)
   idle=SECONDS      close a connection that is unused for this long (300)
   tos=N             the IP traffic class, for lossless RoCE

@@ -2,6 +2,9 @@
 
 #include <utility>
 
+#include "client/rpc/mount_steps.hpp"
+#include "client/rpc/read_threads.hpp"
+
 namespace rpcrdma::client {
 namespace {
 
@@ -27,10 +30,20 @@ class LibraryClient final : public RpcClient {
 
 }  // namespace
 
-RpcEnvironment RpcEnvironment::real(EventLoop& loop) {
-  return {loop, [&loop](const Url& server, ClientOptions options) -> std::unique_ptr<RpcClient> {
-            return std::make_unique<LibraryClient>(loop, server, std::move(options));
-          }};
+RpcEnvironment RpcEnvironment::real(EventLoop& loop, std::size_t read_threads) {
+  const auto make_client = [&loop, read_threads](
+                               const Url& server,
+                               ClientOptions options) -> std::unique_ptr<RpcClient> {
+    ClientOptions for_threads = one_path_like(options);
+    for_threads.logger = nullptr;
+    auto main = std::make_unique<LibraryClient>(loop, server, std::move(options));
+    if (read_threads == 0) {
+      return main;
+    }
+    return std::make_unique<ReadThreads>(loop, std::move(main), std::move(for_threads),
+                                         read_threads);
+  };
+  return {loop, make_client};
 }
 
 }  // namespace rpcrdma::client

@@ -20,7 +20,8 @@ class RpcClient {
 
 /// Where a mount gets its time and its RPC clients. The simulator supplies its own.
 struct RpcEnvironment {
-  static RpcEnvironment real(EventLoop& loop);
+  /// Each client may start so many ReadThreads.
+  static RpcEnvironment real(EventLoop& loop, std::size_t read_threads = 0);
 
   Scheduler& scheduler;
   Function<std::unique_ptr<RpcClient>(const Url&, ClientOptions)> make_client;

@@ -35,6 +35,7 @@ struct ConnectSettings {
   std::size_t write_size = kMaxTransferSize;
   std::size_t max_delegations = 131072;
   int timeout_error = EIO;  ///< What a call that times out fails with.
+  std::size_t read_threads = 0;
   Credentials mounter;
   ClientOptions rpc;
   Journal* journal = &Journal::none();

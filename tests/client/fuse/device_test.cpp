@@ -75,18 +75,19 @@ TEST(Inbox, ASuccessorFindsEachUnansweredRequestOnce) {
   client::TestJournal first;
   Inbox inbox(first.journal);
   AwaitingChannel channel;
-  const auto read_write = [&](std::uint64_t unique, std::uint32_t size) {
+  const auto read_write = [&](std::uint64_t unique, std::uint32_t size, std::size_t index = 0) {
     std::string bytes = request_bytes(FUSE_WRITE, bytes_of(fuse_write_in{.size = size}) +
                                                       std::string(size, static_cast<char>(unique)));
     bytes.replace(offsetof(fuse_in_header, unique), sizeof unique, bytes_of(unique));
-    std::memcpy(inbox.buffer().data(), bytes.data(), bytes.size());
+    std::memcpy(inbox.buffer(index).data(), bytes.data(), bytes.size());
     return bytes.size();
   };
   const auto answered = inbox.take(channel, read_write(2, 10));
   const auto whole_buffer = inbox.take(channel, read_write(4, 1 << 20));
   const auto small = inbox.take(channel, read_write(6, 10));
-  read_write(8, 5000);  // The process dies as read(2) returns.
-  channel.awaited = {4, 6, 8};
+  read_write(10, 7);  // The process dies as two threads return from read(2).
+  read_write(8, 5000, 1);
+  channel.awaited = {4, 6, 8, 10};
 
   client::TestJournal next(first.snapshot());
   std::vector<std::pair<std::uint64_t, std::ptrdiff_t>> found;
@@ -95,7 +96,7 @@ TEST(Inbox, ASuccessorFindsEachUnansweredRequestOnce) {
     found.emplace_back(unique,
                        std::ranges::count(item.data.bytes(), static_cast<std::byte>(unique)));
   }
-  EXPECT_EQ(found, (decltype(found){{4, 1 << 20}, {6, 10}, {8, 5000}}));
+  EXPECT_EQ(found, (decltype(found){{4, 1 << 20}, {6, 10}, {8, 5000}, {10, 7}}));
 }
 
 TEST(FuseReplies, AListingHoldsOnlyWholeEntries) {

@@ -98,7 +98,7 @@ TEST(Handover, HasAFixedCommandLine) {
   command.options.log_file = "/var/x";
   const int arena = ::open("/dev/null", O_RDONLY);
   const std::vector<std::string> words =
-      handover_invocation(Handover::Role::candidate, "/sbin/m", 12, {.arena = arena}, command)
+      handover_invocation(Handover::Role::candidate, {"/sbin/m"}, 12, {.arena = arena}, command)
           .arguments;
   EXPECT_EQ(words, (std::vector<std::string>{"/sbin/m", "--take-over", "worker", "nas:/a", "/mnt",
                                              ",soft,logfile=x", "/var/x", "/sbin/m", "12", "-1",

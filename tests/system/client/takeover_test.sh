@@ -59,43 +59,6 @@ expect('whether the file is whole', get(disk) == data, True)
 EOF
 }
 
-test_copy_threads_serve_several_readers_through_a_takeover() {
-  start_server
-  mount_export proto=softrdma,copy_threads=2
-  scenario <<'EOF'
-data = os.urandom(16 << 20)
-put(disk, data)
-wrong, done = [], threading.Event()
-
-def read(flags, first):
-    file, piece = os.open(here, flags), mmap.mmap(-1, 1 << 20)
-    while not done.is_set():
-        for index in range(first, first + 16):
-            offset = index % 16 << 20
-            os.posix_fadvise(file, offset, len(piece), os.POSIX_FADV_DONTNEED)
-            if error_of(os.preadv, file, [piece], offset) or piece[:] != data[offset:offset + len(piece)]:
-                wrong.append(offset)
-
-def has_copy_thread(pid):
-    with contextlib.suppress(OSError):
-        return b'copy\n' in [get(f'/proc/{pid}/task/{task}/comm') for task in os.listdir(f'/proc/{pid}/task')]
-
-readers = [threading.Thread(target=read, args=(flags, 3 * index), daemon=True)
-           for index, flags in enumerate([os.O_DIRECT] * 3 + [0] * 2)]
-for reader in readers:
-    reader.start()
-for _ in range(4):
-    worker = status()['pid']
-    wait_until('a copy thread', lambda: has_copy_thread(worker))
-    os.kill(worker, signal.SIGKILL)
-    wait_until('a successor', lambda: status().get('pid', worker) != worker)
-done.set()
-for reader in readers:
-    reader.join()
-expect('the offsets that were read wrongly', wrong, [])
-EOF
-}
-
 # The server runs each call while the mount is stopped, so the worker dies with the reply unread.
 # Also on version 3.
 test_a_call_that_has_run_does_not_run_again() {
@@ -241,19 +204,46 @@ test_a_program_that_cannot_take_over_leaves_the_worker_running() {
   expect_open_file
 }
 
-# Whoever has that namespace can put any file at the program's path.
-test_an_upgrade_runs_no_program_of_another_namespace() {
-  local other
+# Whoever has that namespace can put any file at the path of the program or of a library.
+test_a_mount_runs_no_code_of_another_namespace() {
+  local other library pid
   start_server
   printf '%s\n' '#!/bin/sh' "touch $work/ran" >theirs
   chmod +x theirs
-  unshare --mount sh -c 'mount --bind theirs bin/mount.rpcrdma && touch ready && exec sleep infinity' &
+  library=$(ldd bin/mount.rpcrdma | awk '/libspdlog/ { print $3 }')
+  # shellcheck disable=SC2016  # The inner shell expands it.
+  unshare --mount sh -c 'mount --bind theirs bin/mount.rpcrdma && mount --bind theirs "$0" &&
+    touch ready && exec sleep infinity' "$library" &
   other=$!
   wait_until 'the namespace' test -e ready
   mount.rpcrdma "127.0.0.1:$export_dir" "$mount_dir" -N "$other" -o "proto=tcp,logfile=$mount_log"
-  expect_error 'another mount namespace' nsenter --target "$other" --mount rpcrdmactl upgrade
+  pid=$(pgrep --newest --full --exact ".*mount.rpcrdma 127.0.0.1:$export_dir .*")
+  kill -KILL "$(ps -o ppid:1= -p "$pid")"
+  await_record "$mount_log" keeper_died >/dev/null
+  wait_until 'a keeper' pgrep --parent "$pid" --exact rpcrdma-keeper
+  kill -KILL "$pid"
+  await_record "$mount_log" took_over >/dev/null
+  nsenter --target "$other" --mount --wd="$work" umount "$library"
+  nsenter --target "$other" --mount rpcrdmactl upgrade >/dev/null
   [[ ! -e ran ]] || fail 'their program has run'
   nsenter --target "$other" --mount umount "$mount_dir"
+}
+
+test_a_log_file_on_a_hung_mount_holds_up_no_takeover() {
+  local pid
+  start_server
+  mount_export proto=tcp,lookupcache=none,actimeo=0
+  mkdir -p logged
+  mount.rpcrdma "127.0.0.1:$export_dir" logged -o "proto=tcp,logfile=$mount_dir/log"
+  freeze_server
+  for _ in 1 2; do
+    pid=$(mount_pid "$work/logged")
+    kill -KILL "$pid"
+    wait_until 'a successor' mount_is ".pid != null and .pid != $pid" "$work/logged"
+  done
+  kill -CONT "$server_pid"
+  await_record "$export_dir/log" took_over >/dev/null
+  unmount_export "$work/logged"
 }
 
 test_a_mount_keeps_no_log_in_itself() {

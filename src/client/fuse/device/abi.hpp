@@ -23,6 +23,7 @@ inline constexpr std::uint32_t kOldestFuseMinorVersion = 28;
 inline constexpr std::uint32_t kOpcodeSyncfs = 50;
 inline constexpr std::int32_t kNotifyPrune = 9;
 inline constexpr std::uint32_t kOpenNoFlush = 1U << 5;
+inline constexpr std::uint32_t kOpenParallelDirectWrites = 1U << 6;
 
 inline constexpr std::uint64_t kInitHandleKillprivV2 = std::uint64_t{1} << 28;
 inline constexpr std::uint64_t kInitExt = std::uint64_t{1} << 30;

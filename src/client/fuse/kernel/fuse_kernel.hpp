@@ -57,6 +57,10 @@ class FuseKernel final : public Kernel {
   SystemCall system_call_of(pid_t thread) override { return kind_of(system_calls_.read(thread)); }
   client::Async<NameUse> use_of_name(pid_t thread, std::string_view name) override;
 
+  bool opens_to_truncate(pid_t thread) override {
+    return is_truncating_open(system_calls_.read(thread));
+  }
+
  private:
   client::Async<void> run(BlockingJobs& jobs, const Task& job) const;
   client::Async<void> run_with_alias_directory(pid_t user, const Function<void(int)>& job);

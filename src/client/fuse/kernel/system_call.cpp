@@ -91,6 +91,10 @@ SystemCall classify(long number, const Arguments& arguments) {
 
 }  // namespace
 
+bool is_truncating_open(const std::optional<BlockedCall>& call) {
+  return call && call->number == SYS_openat && (call->arguments[2] & O_TRUNC) != 0;
+}
+
 std::optional<BlockedCall> parse_blocked_call(std::string_view text) {
   const char* const end = text.end();
   long number = 0;

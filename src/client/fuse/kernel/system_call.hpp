@@ -17,6 +17,8 @@ struct BlockedCall {
   std::array<std::uint64_t, 6> arguments{};
 };
 
+bool is_truncating_open(const std::optional<BlockedCall>& call);
+
 /// From the text of /proc/TID/syscall. None unless it is a call of a native program.
 std::optional<BlockedCall> parse_blocked_call(std::string_view text);
 

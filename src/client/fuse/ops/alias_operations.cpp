@@ -108,7 +108,8 @@ bool answer_alias_open(Incoming& incoming) {
     const auto flags = static_cast<int>(incoming.arguments<fuse_open_in>().flags);
     const fuse_open_out opened{
         .fh = incoming.mount.own_alias_handle(),
-        .open_flags = ((flags & Kernel::kSkipFlush) != 0 ? kOpenNoFlush : 0U) |
+        // Any other open would wait for parallel direct writes, which may be waiting for us.
+        .open_flags = FOPEN_DIRECT_IO | ((flags & Kernel::kSkipFlush) != 0 ? kOpenNoFlush : 0U) |
                       ((flags & Kernel::kDropPages) != 0 ? 0U : FOPEN_KEEP_CACHE)};
     const FuseInodePtr fuse_inode = incoming.mount.fuse_inodes.find(incoming.nodeid());
     if (incoming.responder.send(opened) && fuse_inode) {

@@ -42,8 +42,8 @@ struct TransferInfo {
 
 /// A page fault's READ has O_DIRECT too if the file was opened so, but only a direct transfer has a
 /// lock owner.
-bool is_direct(const TransferInfo& info) {
-  return (info.flags & O_DIRECT) != 0 && info.lock_owner != 0;
+bool is_direct(const FuseFile& handle, const TransferInfo& info) {
+  return (handle.bypasses_pages || (info.flags & O_DIRECT) != 0) && info.lock_owner != 0;
 }
 
 /// A thread only delays a lone reader. A reply that reaches the end of the file may change the
@@ -63,7 +63,7 @@ Async<void> read_file(FuseRequest request, ByteRange range, TransferInfo info) {
     if (const client::OpenFilePtr file = request.fuse_inode->reader) {
       data = co_await cache.read_pages(request.interruption(), request.fuse_inode, file, range);
     }
-  } else if (FuseFile& handle = request.handle(info.fh); is_direct(info)) {
+  } else if (FuseFile& handle = request.handle(info.fh); is_direct(handle, info)) {
     request.set_wait(WaitKind::direct);
     request.mount.note_direct(handle);
     data =
@@ -195,7 +195,7 @@ Async<void> write_file(FuseRequest request, std::uint64_t offset, Buffer data, T
   }
   if (info.writepage) {
     written = co_await write_mapped(request, offset, std::move(data), info);
-  } else if (is_direct(info)) {
+  } else if (is_direct(handle, info)) {
     request.set_wait(WaitKind::direct);
     request.mount.note_direct(handle);
     const std::uint64_t end_of_file = request.fuse_inode->size;

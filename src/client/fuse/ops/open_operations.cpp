@@ -13,17 +13,32 @@ namespace {
 /// The kernel's __FMODE_EXEC: the file is being opened by execve(2).
 constexpr int kOpenToExecute = 040;
 
+/// The kernel runs a file's synchronous direct writes side by side only with FOPEN_DIRECT_IO. An
+/// asynchronous read would then end at the kernel's cached size, so the file must be write-only.
+/// And the pieces of a write of over 1 MiB then go one by one, so it must not be a stream from the
+/// start.
+bool suits_parallel_writes(const FuseRequest& request, int flags) {
+  constexpr unsigned kFirstWithParallelWrites = 38;
+  return (flags & (O_DIRECT | O_ACCMODE | O_APPEND | O_TRUNC)) == (O_DIRECT | O_WRONLY) &&
+         request.mount.minor_version >= kFirstWithParallelWrites &&
+         !request.mount.kernel.opens_to_truncate(request.thread());
+}
+
 fuse_open_out open_handle(FuseRequest& request, const FuseInodePtr& fuse_inode,
                           const client::OpenFilePtr& file, int flags, bool is_retry) {
   const std::uint64_t fh = ++request.mount.last_handle;
+  const bool is_parallel = suits_parallel_writes(request, flags);
   request.mount.add_handle({.fh = fh,
                             .opened_by = request.id(),
                             .file = file,
                             .fuse_inode = fuse_inode,
                             .opener = request.thread(),
                             .is_retry = is_retry,
-                            .direct = (flags & O_DIRECT) != 0});
-  return {.fh = fh, .open_flags = FOPEN_KEEP_CACHE};
+                            .direct = (flags & O_DIRECT) != 0,
+                            .bypasses_pages = is_parallel});
+  return {.fh = fh,
+          .open_flags =
+              FOPEN_KEEP_CACHE | (is_parallel ? FOPEN_DIRECT_IO | kOpenParallelDirectWrites : 0U)};
 }
 
 /// Opens the file, and fails with ESTALE if it no longer has the name by which the kernel reached
