@@ -49,6 +49,30 @@ copy_threads_serve_several_readers() {
   on client umount "$mount_dir" "$second"
 }
 
+# Runs on the client. Lines cross pages, where the kernel splits a write(2).
+append_from_two_mounts() {
+  local point number
+  for point in "$@"; do
+    for number in {1..400}; do printf '%s %0100d\n' "$point" "$number"; done >>"$point/log" &
+  done
+  wait
+  for point in "$@"; do
+    expect_equal "the whole lines of $point" "$(grep -cE "^$point [0-9]{100}\$" "$1/log")" 400
+  done
+}
+
+# Runs on the client. With FOPEN_DIRECT_IO the kernel takes the inode's lock shared.
+write_in_place_side_by_side() {
+  local block
+  cp /srv/large "$1/blocks"
+  for block in {0..3}; do
+    dd if=/dev/zero of="$1/blocks" bs=64k count=48 seek=$((block * 48)) oflag=direct conv=notrunc status=none &
+  done
+  cksum "$1/blocks" >/dev/null
+  wait
+  cmp --bytes=12M "$1/blocks" /dev/zero
+}
+
 # Runs on the client. It starts no process while memory is short.
 write_with_strict_overcommit() {
   python3 - "$1" <<'EOF'
@@ -91,6 +115,8 @@ on_our_server() {
   start_our_server rdma://192.0.2.2
   replace_workers
   large_writes_outlive_a_worker
+  on client append_from_two_mounts "$mount_dir" "$second"
+  on client write_in_place_side_by_side "$mount_dir"
   copy_threads_serve_several_readers
   stop_our_server
 }
@@ -106,4 +132,18 @@ on_linux() {
   on server stop_linux_server
 }
 
-run_scenarios on_our_server on_linux no_worker_dies_of_strict_overcommit
+read_threads_share_a_session_on_linux() {
+  use_devices rxe rxe
+  on server make_export
+  serve_by_linux
+  on server sh -c "echo Y >/proc/fs/lockd/nlm_end_grace; head -c 12M /dev/zero >$export_dir/zeroes"
+  mount_ours 192.0.2.2 vers=4.2,proto=tcp,copy_threads=2
+  for _ in 1 2; do
+    on client sh -c "dd if=$mount_dir/zeroes bs=6M iflag=direct status=none | cmp --bytes=12M - /dev/zero"
+  done
+  on server sh -c "[ \$(ss -Htn state established 'sport = 2049' | wc -l) -gt 1 ]"
+  unmount
+  on server stop_linux_server
+}
+
+run_scenarios read_threads_share_a_session_on_linux on_our_server on_linux no_worker_dies_of_strict_overcommit

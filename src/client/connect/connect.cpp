@@ -85,6 +85,7 @@ Async<void> ask_id_mapping(const ConnectSettings& settings, RemoteExport& remote
   call.may_move = true;
   const Result<Reply> reply = co_await remote.rpc_client->call(std::move(call));
   if (const auto results = reply ? nfs::decode<IdMapping::Results>(reply->results) : std::nullopt) {
+    remote.is_rpcrdmad = true;
     remote.hides_rights = results->hides_rights;
     remote.squashes_all = results->squashes_all;
   }
@@ -97,7 +98,7 @@ struct SavedExport {
     wire(self.server.transport, self.server.host, self.server.port, self.limits.read_size,
          self.limits.write_size, self.limits.file_size, self.features.umask, self.features.xattrs);
     wire(remote.version, remote.root.handle, remote.hides_rights, remote.squashes_all,
-         remote.takes_side_programs);
+         remote.takes_side_programs, remote.is_rpcrdmad);
   }
 
   RemoteExport& remote;

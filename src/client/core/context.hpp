@@ -40,7 +40,8 @@ struct CacheSettings {
 
   /// The kernel checks access by the attributes and ACLs that it is given: `default_permissions`.
   bool kernel_checks_access = false;
-  bool squashes_all = false;  ///< The server maps all users to one.
+  bool squashes_all = false;    ///< The server maps all users to one.
+  bool server_appends = false;  ///< The server is ours, and may take an nfs::Append.
 
   /// The most inodes to cache, beyond those that are in use.
   std::size_t max_inodes = 131072;

@@ -17,6 +17,7 @@
 #include "client/fuse/inbox.hpp"
 #include "client/fuse/kernel/group_cache.hpp"
 #include "client/fuse/ops/open_retries.hpp"
+#include "client/fuse/ops/split_writes.hpp"
 #include "client/fuse/watchdog.hpp"
 #include "client/fuse/write_throttle.hpp"
 #include "client/options/options.hpp"
@@ -115,6 +116,7 @@ struct MountState {
   std::uint64_t last_handle = 0;
   std::size_t open_reads = 0;  ///< READ requests that have no reply yet.
   CopyThreads copy_threads{scheduler};
+  SplitWrites split_writes;
 
   BackgroundTasks background{scheduler};
   KernelCache cache{scheduler, files, kernel, fuse_inodes, background};

@@ -204,6 +204,7 @@ class Worker {
         options.flags.default_permissions.value_or(options.flags.devices || !remote.hides_rights);
     options.cache.kernel_checks_access = *options.flags.default_permissions;
     options.cache.squashes_all = remote.squashes_all;
+    options.cache.server_appends = remote.is_rpcrdmad;
   }
 
   void adopt_version(client::NfsVersion version) {

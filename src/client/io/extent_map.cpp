@@ -1,6 +1,7 @@
 #include "client/io/extent_map.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace rpcrdma::client {
 namespace {
@@ -10,12 +11,22 @@ Buffer allocate_like(const Extent& extent, std::size_t size) {
   return journal != nullptr ? journal->allocate(size) : Buffer::allocate(size);
 }
 
+/// An append overwrites nothing, so no lock can matter to it, and any open of its user will do.
+bool may_join(const Extent& first, const Extent& next, std::size_t max_size) {
+  if (!first.is_append()) {
+    return !next.is_append() && next.writer == first.writer;
+  }
+  return next.is_append() && next.range().end - first.offset <= max_size &&
+         next.writer->credentials == first.writer->credentials;
+}
+
 }  // namespace
 
 Extent Extent::share(ByteRange wanted) const {
   const std::uint64_t begin = std::max(offset, wanted.begin);
   const std::uint64_t end = std::min(range().end, wanted.end);
-  return {begin, data.slice(begin - offset, end - begin), writer, allocated};
+  return {begin,       data.slice(begin - offset, end - begin), writer, allocated, placement,
+          may_continue};
 }
 
 Extent Extent::keep(ByteRange wanted) const {
@@ -28,7 +39,7 @@ Extent Extent::keep(ByteRange wanted) const {
 void Extent::save() {
   if (origin.journal != nullptr) {
     origin.journal->save_with(saved, RecordKind::extent, data, origin.nodeid, origin.order, offset,
-                              *writer);
+                              *writer, placement, receipt ? receipt->request() : 0, may_continue);
   }
 }
 
@@ -47,6 +58,7 @@ void ExtentMap::insert(Extent extent) {
     extent.save();
   }
   bytes_ += extent.data.size();
+  appends_ += extent.is_append() ? 1U : 0U;
   const std::uint64_t offset = extent.offset;
   extents_.emplace(offset, std::move(extent));
 }
@@ -80,12 +92,27 @@ void ExtentMap::erase(ByteRange range) {
   while (next != extents_.end() && next->first < range.end) {
     const Extent cut = std::move(extents_.extract(next++).mapped());
     bytes_ -= cut.data.size();
+    appends_ -= cut.is_append() ? 1U : 0U;
     if (cut.offset < range.begin) {
       insert(cut.keep({.end = range.begin}));
     }
     if (cut.range().end > range.end) {
       insert(cut.keep({.begin = range.end}));
     }
+  }
+}
+
+/// The leading extent moves first, so that the records never overlap.
+void ExtentMap::move_appends_to(std::uint64_t offset) {
+  if (empty() || appends_ < count()) {
+    return;
+  }
+  const std::uint64_t from = front().offset;
+  for (Map rest = std::exchange(extents_, {}); !rest.empty();) {
+    auto node = rest.extract(offset > from ? std::prev(rest.end()) : rest.begin());
+    node.key() = node.mapped().offset = node.key() - from + offset;
+    node.mapped().save();
+    extents_.insert(std::move(node));
   }
 }
 
@@ -106,10 +133,15 @@ std::optional<Extent> ExtentMap::take_run(std::size_t max_size,
   ByteRange range = first->second.range();
   auto after = std::next(first);
   while (range.end - range.begin < max_size && after != extents_.end() &&
-         after->first == range.end && after->second.writer == first->second.writer &&
+         after->first == range.end && may_join(first->second, after->second, max_size) &&
          !blocked(after->second.range())) {
     range.end = after->second.range().end;
     ++after;
+  }
+  if (const auto last = std::prev(after);
+      last != first && last->second.is_append() && last->second.may_continue) {
+    after = last;
+    range.end = last->first;
   }
   range.end = std::min(range.end, range.begin + max_size);
 

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "client/core/types.hpp"
-#include "client/journal/journal.hpp"
+#include "client/journal/receipt.hpp"
 
 namespace rpcrdma::client {
 
@@ -34,11 +34,19 @@ struct Extent {
     std::uint64_t order = 0;
   };
 
+  /// An append's offset only places it among what this mount holds. The server decides the rest.
+  enum class Placement : std::uint8_t { at_offset, at_end };
+
+  bool is_append() const noexcept { return placement == Placement::at_end; }
+
   std::uint64_t offset = 0;
   Buffer data;
   std::shared_ptr<const Caller> writer;
   std::size_t allocated = data.size();  ///< The memory that `data` keeps alive.
+  Placement placement = Placement::at_offset;
+  bool may_continue = false;  ///< The next extent may be more of the same write(2).
   Origin origin;
+  std::shared_ptr<Receipt> receipt;  ///< Of an append, from when it may have been sent.
   Record saved;
 };
 
@@ -51,6 +59,7 @@ class ExtentMap {
   std::size_t count() const noexcept { return extents_.size(); }
   std::size_t bytes() const noexcept { return bytes_; }
   std::uint64_t end() const noexcept { return empty() ? 0 : extents_.rbegin()->second.range().end; }
+  bool has_appends() const noexcept { return appends_ > 0; }
   const Extent& front() const { return extents_.begin()->second; }
 
   /// Adds an extent that is newer than any here.
@@ -62,11 +71,15 @@ class ExtentMap {
 
   void erase(ByteRange range);
 
+  /// If all extents are appends, moves them so that the first begins at `offset`.
+  void move_appends_to(std::uint64_t offset);
+
   /// Appends shares of what lies within `range`.
   void collect(ByteRange range, PooledVector<Extent>& found) const;
 
   /// Removes the first run of one writer's adjacent extents that are not `blocked`, and returns at
-  /// most `max_size` bytes of it as one extent.
+  /// most `max_size` bytes of it as one extent. A run of appends ends between two write(2)s, if one
+  /// fits.
   std::optional<Extent> take_run(std::size_t max_size,
                                  const std::function<bool(ByteRange)>& blocked);
 
@@ -78,6 +91,7 @@ class ExtentMap {
 
   Map extents_;
   std::size_t bytes_ = 0;
+  std::size_t appends_ = 0;
 };
 
 }  // namespace rpcrdma::client

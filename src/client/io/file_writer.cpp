@@ -2,9 +2,25 @@
 
 #include <utility>
 
+#include "client/io/file_sync.hpp"
 #include "client/locks/file_locks.hpp"
 
 namespace rpcrdma::client {
+namespace {
+
+/// In a receipt's choice, beside the offset. An append that is queued must not be queued again, and
+/// one that is written through is repeated at its offset.
+constexpr std::uint64_t kQueued = std::uint64_t{1} << 63;
+
+AsyncResult<void> await_stability(Interruption* interruption, OpenFile& file, Stability stability) {
+  if (stability == Stability::unstable) {
+    co_return {};
+  }
+  const FileResult<void> stable = co_await file.inode->make_stable(interruption);
+  co_return stable ? check_writeback_error(file) : stable;
+}
+
+}  // namespace
 
 AsyncResult<void> FileWriter::write(Interruption* interruption, OpenFile& file,
                                     std::uint64_t offset, Buffer data, Stability stability) {
@@ -40,23 +56,65 @@ AsyncResult<void> FileWriter::write_mapped(Interruption* interruption, OpenFile&
 }
 
 AsyncResult<std::uint64_t> FileWriter::append(Interruption* interruption, OpenFile& file,
-                                              Buffer data, Stability stability, Receipt* receipt) {
-  const std::optional<std::uint64_t> chosen = receipt != nullptr ? receipt->choice() : std::nullopt;
-  AppendOrder& order = write_behind_.of(*file.inode).appends();
+                                              Buffer data, Stability stability, Receipt* receipt,
+                                              bool may_continue) {
+  WriteBehind& writes = write_behind_.of(*file.inode);
+  std::optional<std::uint64_t> chosen = receipt != nullptr ? receipt->choice() : std::nullopt;
+  if (chosen && (*chosen & kQueued) != 0) {
+    const std::uint64_t offset = *std::exchange(chosen, std::nullopt) & ~kQueued;
+    if (receipt->outcome() == Receipt::Outcome::done || writes.end() > offset) {
+      const FileResult<void> synced = co_await await_stability(interruption, file, stability);
+      co_return synced ? FileResult<std::uint64_t>(offset) : synced.error();
+    }
+  }
+  AppendOrder& order = writes.appends();
   const auto place = order.join();
   FileResult<void> outcome = co_await order.await_turn(interruption, place);
-  if (outcome && !chosen) {
+  if (outcome && !chosen && !writes.awaits_rest_of_write()) {
     outcome = co_await find_end(interruption, file);
   }
-  const std::uint64_t end = chosen.value_or(file.inode->attributes().size);
-  if (outcome && receipt != nullptr) {
-    receipt->choose(end);
+  Extent extent{chosen.value_or(file.inode->attributes().size), std::move(data), file.opener};
+  if (!chosen) {
+    place_append(*file.inode, extent);
   }
-  if (outcome) {
-    outcome = co_await write(interruption, file, end, std::move(data), stability);
+  extent.may_continue = may_continue && write_behind_.server_takes_appends();
+  const std::uint64_t end = extent.offset;
+  const bool is_queued = extent.is_append() || stability == Stability::unstable;
+  if (outcome && receipt != nullptr) {
+    receipt->choose(is_queued ? end | kQueued : end);
+  }
+  if (outcome && is_queued) {
+    outcome = co_await queue_append(interruption, file, std::move(extent), stability, receipt);
+  } else if (outcome) {
+    outcome = co_await write(interruption, file, end, std::move(extent.data), stability);
   }
   order.leave(place, outcome);
   co_return outcome ? FileResult<std::uint64_t>(end) : outcome.error();
+}
+
+/// The rest of a write(2) goes the way of its start. Only adjacent extents are joined, so it
+/// follows that even if the file has grown since.
+void FileWriter::place_append(const Inode& inode, Extent& extent) const {
+  const WriteBehind& writes = *inode.writes;
+  const bool is_rest = writes.awaits_rest_of_write();
+  const bool is_local = is_rest || inode.holds_write_delegation();
+  if (writes.has_queued_appends() || (!is_local && write_behind_.server_takes_appends())) {
+    extent.placement = Extent::Placement::at_end;
+    extent.offset = is_rest ? writes.end() : extent.offset;
+  }
+}
+
+AsyncResult<void> FileWriter::queue_append(Interruption* interruption, OpenFile& file,
+                                           Extent extent, Stability stability, Receipt* receipt) {
+  FileResult<void> outcome = check_write(context_.server, file, extent.offset, extent.data.size());
+  if (outcome && !extent.data.empty()) {
+    outcome = co_await file.inode->writes->write(interruption, std::move(extent),
+                                                 WriteBehind::Pace::after_flushes, receipt);
+  }
+  if (outcome) {
+    outcome = co_await await_stability(interruption, file, stability);
+  }
+  co_return outcome;
 }
 
 /// While we hold unwritten data, our own size is the end of the file. So expired attributes are

@@ -20,23 +20,33 @@ std::size_t cost_of(const ExtentMap& extents) {
 }  // namespace
 
 WriteBehind::WriteBehind(Context& context, DataOps& data_ops, MetadataOps& metadata_ops,
-                         WriteBudget& budget, Inode& inode)
+                         ServerAppends& server_appends, WriteBudget& budget, Inode& inode)
     : context_(context),
       data_ops_(data_ops),
       metadata_ops_(metadata_ops),
+      server_appends_(server_appends),
       budget_(budget),
       inode_(inode),
       appends_(context.scheduler),
       progress_(context.scheduler),
       commit_timer_(context.scheduler),
-      send_timer_(context.scheduler) {}
+      send_timer_(context.scheduler),
+      continuation_timer_(context.scheduler) {}
 
-AsyncResult<void> WriteBehind::write(Interruption* interruption, Extent extent, Pace pace) {
+AsyncResult<void> WriteBehind::write(Interruption* interruption, Extent extent, Pace pace,
+                                     Receipt* receipt) {
   if (budget_.abandoned >= budget_.limit) {
     const FileResult<void> room = co_await await_abandoned_calls(interruption);
     if (!room) {
       co_return room;
     }
+  }
+  extent.offset = extent.is_append() ? std::max(extent.offset, end()) : extent.offset;
+  continuation_timer_.cancel();
+  if (extent.may_continue) {
+    pace = Pace::at_once;
+    continuation_timer_.start(kContinuationTimeout,
+                              [inode = inode_.shared_from_this()] { inode->writes->advance(); });
   }
   for (ReadInFlight* read : inode_.reads) {
     if (read->range.overlaps(extent.range())) {
@@ -47,6 +57,9 @@ AsyncResult<void> WriteBehind::write(Interruption* interruption, Extent extent, 
   extent.origin = {&context_.journal(), inode_.nodeid, context_.journal().next_serial()};
   extent.save();
   queued_.overwrite(std::move(extent));
+  if (receipt != nullptr) {
+    receipt->note(Receipt::Outcome::done);
+  }
   if (deferred_ && std::exchange(deferred_->changes.modified, std::nullopt)) {
     save_deferred();
   }
@@ -97,6 +110,7 @@ AsyncResult<DataWritten> WriteBehind::call_write(const Caller& caller, std::uint
   auto written = co_await call;
   inode_.data.end_change(written ? written->attributes : std::nullopt);
   if (written) {
+    server_appends_.note_verifier(written->write_verifier);
     inode_.cache.wrote(written->attributes, asked, offset + written->size);
   }
   co_return written;
@@ -330,7 +344,7 @@ void WriteBehind::send_queued() {
   }
   const std::size_t write_size = context_.server.limits().write_size;
   const bool send_partial = flushers_ > 0 || send_due_ || budget_.starved > 0;
-  while (in_flight_.size() < kMaxInFlight && (send_partial || queued_.bytes() >= write_size)) {
+  while (may_send() && (send_partial || queued_.bytes() >= write_size)) {
     std::optional<Extent> run =
         queued_.take_run(write_size, [this](ByteRange range) { return fenced(range); });
     if (!run) {
@@ -388,7 +402,8 @@ void WriteBehind::on_commit_timer() {
   const std::size_t before = queued_.bytes();
   for (const InFlightCall& in_flight : in_flight_) {
     if (fence_timed_out(in_flight)) {
-      queued_.erase(in_flight_.size() < kMaxInFlight ? in_flight.range : ByteRange{});
+      queued_.erase(in_flight_.size() < kMaxInFlight && !queued_.has_appends() ? in_flight.range
+                                                                               : ByteRange{});
       give_up_deferred();
     }
   }
@@ -413,10 +428,14 @@ Async<void> WriteBehind::send(Extent extent, Stability stability) {
   in_flight->accounted_for = true;
   bytes_in_flight_ += extent.data.size();
 
-  AsyncResult<DataWritten> call =
-      takes_deferred ? write_with_deferred(extent, fence)
-                     : call_write(*extent.writer, range.begin, extent.data, stability, fence);
-  const auto written = co_await call;
+  FileResult<DataWritten> written = FileError{};
+  if (extent.is_append()) {
+    written = co_await call_append(extent, fence);
+  } else if (takes_deferred) {
+    written = co_await write_with_deferred(extent, fence);
+  } else {
+    written = co_await call_write(*extent.writer, range.begin, extent.data, stability, fence);
+  }
 
   bytes_in_flight_ -= extent.data.size();
   in_flight->extent = {};
@@ -431,6 +450,9 @@ Async<void> WriteBehind::send(Extent extent, Stability stability) {
     if (end < range.end) {
       queued_.underlay(extent.keep({.begin = end}));
       send_due_ = true;
+    }
+    if (extent.is_append()) {
+      follow_append(end, written->attributes);
     }
   } else {
     abandon(*in_flight, extent.data.size());

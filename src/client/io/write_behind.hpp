@@ -15,6 +15,7 @@
 #include "client/core/context.hpp"
 #include "client/io/append_order.hpp"
 #include "client/io/extent_map.hpp"
+#include "client/io/server_appends.hpp"
 #include "client/protocol/data_ops.hpp"
 #include "client/protocol/metadata_ops.hpp"
 
@@ -55,6 +56,8 @@ struct WritebackErrors {
 /// Nothing is sent to a range in which the server could still run an earlier call, so old data
 /// never lands on new. A call's Fence is released once the server can no longer run that call.
 ///
+/// While appends are queued, one call is in flight at a time, in the order of the offsets.
+///
 /// A WriteBehind keeps its inode alive while it holds data or a fence.
 ///
 /// Each extent is in the journal until it is freed, and a successor takes them all for queued.
@@ -73,16 +76,28 @@ class WriteBehind {
   /// then goes as stable writes, and each further resend waits for kCommitDelay.
   static constexpr std::size_t kMaxImmediateResends = 8;
 
-  WriteBehind(Context& context, DataOps& data_ops, MetadataOps& metadata_ops, WriteBudget& budget,
-              Inode& inode);
+  /// How long an append waits for the rest of its write(2), unless end_write() comes first.
+  static constexpr Duration kContinuationTimeout = std::chrono::milliseconds(250);
+
+  WriteBehind(Context& context, DataOps& data_ops, MetadataOps& metadata_ops,
+              ServerAppends& server_appends, WriteBudget& budget, Inode& inode);
 
   /// Whether a writer waits for the flushes that are under way. Waiting lets them finish, since
   /// each writer then adds at most one write.
   enum class Pace : std::uint8_t { after_flushes, at_once };
 
   /// Queues the data at once, where reads see it, and returns when there is room for more. An
-  /// interruption ends that wait and loses nothing.
-  AsyncResult<void> write(Interruption* interruption, Extent extent, Pace pace);
+  /// interruption ends that wait and loses nothing. The receipt, if any, is done once it is queued.
+  AsyncResult<void> write(Interruption* interruption, Extent extent, Pace pace,
+                          Receipt* receipt = nullptr);
+
+  /// The write(2) of the last append has ended.
+  void end_write();
+  bool awaits_rest_of_write() const noexcept { return continuation_timer_.armed(); }
+  bool has_queued_appends() const noexcept { return queued_.has_appends(); }
+
+  /// Waits for the rest of a write(2) that was begun at an offset of our own choice.
+  Async<void> await_whole_write(Interruption* interruption);
 
   /// Sends the data as FILE_SYNC, without queueing it, and returns once it is on stable storage.
   AsyncResult<void> write_through(const Caller& caller, const Extent& extent);
@@ -110,6 +125,7 @@ class WriteBehind {
   // For a successor. Give the extents oldest first, and nothing is sent until resume().
   void inherit(Extent extent) { queued_.overwrite(std::move(extent)); }
   void inherit(WritebackErrors errors) noexcept { errors_ = errors; }
+  void inherit_sent_append(Extent extent);
   void resume() { advance(); }
 
   Inode& inode() const noexcept { return inode_; }
@@ -183,6 +199,11 @@ class WriteBehind {
   void resend(const ExtentMap& extents);
   void record_writeback_error(std::size_t size, int number);
 
+  // write_behind_appends.cpp
+  AsyncResult<DataWritten> call_append(Extent& extent, Fence fence);
+  void follow_append(std::uint64_t expected_end, const MaybeAttributes& attributes);
+  bool may_send() const;
+
   // write_behind_deferred.cpp
   void save_deferred();
   Async<void> flush_deferred(std::shared_ptr<Inode> keep_alive);
@@ -194,6 +215,7 @@ class WriteBehind {
   Context& context_;
   DataOps& data_ops_;
   MetadataOps& metadata_ops_;
+  ServerAppends& server_appends_;
   WriteBudget& budget_;
   Inode& inode_;
 
@@ -220,6 +242,7 @@ class WriteBehind {
   Condition progress_;
   Timer commit_timer_;
   Timer send_timer_;
+  Timer continuation_timer_;
 };
 
 }  // namespace rpcrdma::client

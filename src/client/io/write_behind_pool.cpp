@@ -8,8 +8,8 @@ namespace rpcrdma::client {
 
 WriteBehind& WriteBehindPool::of(Inode& inode) {
   if (!inode.writes) {
-    inode.writes =
-        std::make_unique<WriteBehind>(context_, data_ops_, metadata_ops_, budget_, inode);
+    inode.writes = std::make_unique<WriteBehind>(context_, data_ops_, metadata_ops_,
+                                                 server_appends_, budget_, inode);
   }
   return *inode.writes;
 }
@@ -20,7 +20,10 @@ void WriteBehindPool::inherit(const InodeTable& inodes) {
   for (Record& record : context_.journal().inherit(RecordKind::extent)) {
     Extent extent{.data = record.data().share(), .origin = {&context_.journal()}};
     Caller theirs;
-    record.read(extent.origin.nodeid, extent.origin.order, extent.offset, theirs);
+    std::uint64_t receipt = 0;
+    record.read(extent.origin.nodeid, extent.origin.order, extent.offset, theirs, extent.placement,
+                receipt, extent.may_continue);
+    extent.receipt = receipt != 0 ? context_.journal().inherit_receipt(receipt) : nullptr;
     if (!writer || writer->credentials != theirs.credentials ||
         writer->open_state != theirs.open_state) {
       writer = std::make_shared<const Caller>(std::move(theirs));
@@ -29,12 +32,19 @@ void WriteBehindPool::inherit(const InodeTable& inodes) {
     extent.saved = std::move(record);
     extents.push_back(std::move(extent));
   }
-  std::ranges::sort(extents, {}, [](const Extent& extent) { return extent.origin.order; });
+  // An append that may have been sent comes last, since it is in flight at once.
+  std::ranges::sort(extents, {}, [](const Extent& extent) {
+    return std::pair(extent.receipt != nullptr, extent.origin.order);
+  });
   std::unordered_set<WriteBehind*> files;
   for (Extent& extent : extents) {
     if (const InodePtr inode = inodes.inherited(extent.origin.nodeid);
         inode && !extent.data.empty()) {
-      of(*inode).inherit(std::move(extent));
+      if (extent.receipt) {
+        of(*inode).inherit_sent_append(std::move(extent));
+      } else {
+        of(*inode).inherit(std::move(extent));
+      }
       files.insert(inode->writes.get());
     }
   }

@@ -17,10 +17,13 @@ class WriteBehindPool {
       : context_(context),
         data_ops_(data_ops),
         metadata_ops_(metadata_ops),
+        server_appends_(context, data_ops),
         budget_(context.scheduler, context.settings.write_behind_size) {}
 
   /// Makes it on first use.
   WriteBehind& of(Inode& inode);
+
+  bool server_takes_appends() const noexcept { return server_appends_.are_offered(); }
 
   /// Queues all the data that a predecessor had yet to commit, and starts sending it.
   void inherit(const InodeTable& inodes);
@@ -42,6 +45,7 @@ class WriteBehindPool {
   Context& context_;
   DataOps& data_ops_;
   MetadataOps& metadata_ops_;
+  ServerAppends server_appends_;
   WriteBudget budget_;
 };
 

@@ -57,6 +57,7 @@ struct RemoteExport {
   NfsVersion version = NfsVersion::v3;
 
   // What `rpcrdmad` says of the export. No other server does.
+  bool is_rpcrdmad = false;
   bool hides_rights = false;  ///< A caller may have rights that owners, modes and ACLs do not show.
   bool squashes_all = false;  ///< Every caller acts as one user.
 

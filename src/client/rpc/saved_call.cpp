@@ -37,8 +37,9 @@ std::optional<Receipt::Outcome> judge_compound(Message results, std::uint32_t es
   if (sequence && sequence->status == Status::delay) {
     return std::nullopt;
   }
+  // XDEV is how a new instance of the server refuses an nfs::Append.
   if (!sequence || sequence->status != Status::ok ||
-      answer->status() == Status::retry_uncached_rep) {
+      answer->status() == Status::retry_uncached_rep || answer->status() == Status::xdev) {
     return Receipt::Outcome::in_doubt;
   }
   return answer->ok() ? Receipt::Outcome::done : Receipt::Outcome::none;

@@ -49,6 +49,11 @@ class Compound {
 
   Compound& expect_bulk(std::size_t size);
 
+  /// If such a call may have run and no reply says that it has, it fails with EXDEV and
+  /// `retransmitted`, and is not sent as a new call.
+  void run_at_most_once() noexcept { runs_at_most_once_ = true; }
+  bool runs_at_most_once() const noexcept { return runs_at_most_once_; }
+
   wire::Opcode purpose() const noexcept { return purpose_; }
   CacheThis cachethis() const noexcept { return cachethis_; }
   std::uint32_t essential_count() const noexcept { return essential_count_.value_or(count_); }
@@ -60,6 +65,7 @@ class Compound {
  private:
   wire::Opcode purpose_;
   CacheThis cachethis_;
+  bool runs_at_most_once_ = false;
   XdrWriter writer_;
   std::optional<Message> operations_;
   std::uint32_t count_ = 0;

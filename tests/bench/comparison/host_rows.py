@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 import time
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from .results import CEILING, OURS, Result
 from .services import FILE_SIZE, MEBIBYTE, Mount, Service, Site, processor_seconds, run
+from .standin import mount_on_standin
 
 # Gives one figure, from a run of about that many seconds.
 Contender = Callable[[Site, float], float]
@@ -30,6 +32,7 @@ MOUNTS: dict[str, FindMount] = {
     OURS: lambda site: site.our_mount,
     "sshfs": lambda site: site.sshfs_mount,
     "FUSE alone": lambda site: site.hollow_mount,
+    "ours, stand-in": mount_on_standin,
 }
 # A name, a title, the target against sshfs, and fio's options.
 FIO_WORKS: list[tuple[str, str, float, tuple[str, ...]]] = [
@@ -128,7 +131,28 @@ def mount_row(name: str, title: str, target: float, options: tuple[str, ...]) ->
     contenders = {mount: fio(find, *options, figure=figure) for mount, find in MOUNTS.items()}
     if name == "buffered":
         contenders["sshfs, our read-ahead"] = fio(lambda site: site.eager_sshfs_mount, *options)
-    return Row(Result(f"mount.{name}", title, unit, "sshfs", target), contenders)
+    return Row(Result(f"mount.{name}", title, unit, "sshfs", target), contenders, has_baseline=True)
+
+
+def program_row(name: str, title: str, script: str) -> Row:
+    """The script moves one file's worth. It is given a file to read and one to write on the mount, and
+    one in memory."""
+
+    def through(find: FindMount) -> Contender:
+        def measure(site: Site, seconds: float) -> float:
+            source, target = (find(site).directory / site.file(FILE_SIZE, use) for use in ("read", "write"))
+            passes, spent = 0, 0.0
+            while spent < seconds:
+                run("dd", f"if={source}", "iflag=nocache", "count=0", "status=none")
+                began = time.monotonic()
+                run("sh", "-c", script, source, target, site.export / source.name)
+                passes, spent = passes + 1, spent + time.monotonic() - began
+            return passes * FILE_SIZE / MEBIBYTE / spent
+
+        return measure
+
+    contenders = {mount: through(find) for mount, find in MOUNTS.items()}
+    return Row(Result(f"mount.{name}", title, "MiB/s", "sshfs", None), contenders, has_baseline=True)
 
 
 def version_row(
@@ -158,9 +182,9 @@ def names(work: str) -> Callable[[FindMount], Contender]:
     return through
 
 
-def scan(method: str) -> Contender:
+def scan(find: FindMount, method: str) -> Contender:
     def measure(site: Site, seconds: float) -> float:
-        path = site.our_mount.directory / site.file(FILE_SIZE)
+        path = find(site).directory / site.file(FILE_SIZE)
         return rate(run(site.programs / "compare_load", "scan", path, method, seconds))
 
     return measure
@@ -241,8 +265,16 @@ def rows() -> list[Row]:
         *(mount_row(*work) for work in FIO_WORKS),
         Row(
             Result("mount.mmap", "cold mmap scan", "MiB/s", "our plain read", 0.5),
-            {OURS: scan("mmap"), "our plain read": scan("read")},
+            {
+                **{mount: scan(find, "mmap") for mount, find in MOUNTS.items()},
+                "our plain read": scan(MOUNTS[OURS], "read"),
+            },
+            has_baseline=True,
         ),
+        program_row("cp-from", "cp from the mount", 'cp "$0" /dev/null'),
+        program_row("cp-to", "cp to the mount, and fsync", 'cp "$2" "$1" && sync "$1"'),
+        program_row("dd-from", "dd from the mount, 1 MiB direct", 'dd if="$0" of=/dev/null bs=1M iflag=direct status=none'),
+        program_row("dd-to", "dd to the mount, 64 KiB, and fsync", 'dd if="$2" of="$1" bs=64k conv=notrunc,fsync status=none'),
         *(fio_version_row(name, title, options) for name, title, _, options in FIO_WORKS),
         version_row("stat", "stat with noac", "/s", names("stat"), "noac"),
         version_row("open", "open, read 4 KiB and close", "/s", names("open")),

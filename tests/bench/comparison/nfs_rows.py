@@ -9,19 +9,27 @@ import os
 import resource
 import signal
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .host_rows import GANESHA, NFS_SERVERS, FindService, Measure, Row, rate
 from .results import BASELINE, CEILING, OURS, Result
 from .services import FILE_SIZE, MEBIBYTE, WORK, Service, Site, await_start, processor_seconds, run, spawn
-from .standin import CLIENT, SERVER, Fabric, Process, new_fabric, output_of, without_polling
+from .standin import (
+    CLIENT,
+    SERVER,
+    STANDIN_PORT,
+    Fabric,
+    Process,
+    daemon_on_standin,
+    new_fabric,
+    output_of,
+    without_polling,
+)
 from .standin_rows import give_processor
 
 VERSIONS = {"v3": "3", "v4": "4.2"}
 CALLERS = {"root": 0, "user": 1000}
-STANDIN_PORT = 20049
 LOCAL = "32 local threads"
 ONE_LOOP = "one loop"
 ALL_CACHED = f"{BASELINE}, all cached"
@@ -118,20 +126,6 @@ def slow_flush_row(load: Load) -> Row:
     opens = load.result("sync-open", "another client's open meanwhile, median", "ms", BASELINE)
     contenders = {OURS: measure, CEILING: speed(load, NFS_SERVERS[CEILING])}
     return Row(replace(writes, bound=2500), contenders, True, replace(opens, bound=20))
-
-
-@contextmanager
-def daemon_on_standin(site: Site, threads: int) -> Iterator[tuple[Fabric, Process]]:
-    with new_fabric(site) as fabric:
-        command = site.daemon_command(fabric.directory / "daemon", CLIENT, threads)
-        log = fabric.directory / "daemon/log"
-        listen = ("--listen", f"rdma://{SERVER}:{STANDIN_PORT}", "--log-file", log)
-        with fabric.start(SERVER, *command, *listen) as server:
-            try:
-                await_start(server, lambda: log.exists() and "ready" in log.read_text())
-                yield fabric, server
-            finally:
-                server.kill()
 
 
 def on_a_processor_each(load: Load, fabric: Fabric, server: Process, seconds: float) -> str:

@@ -206,14 +206,15 @@ class Site:
         )
         return Service(pid, 2049, 20048)
 
-    @cached_property
+    @property
     def our_mount(self) -> Mount:
         return self.mount_ours("vers=3")
 
     def mount_ours(self, options: str) -> Mount:
-        if options not in self._mounts:
-            self._mounts[options] = self.mount_anew(WORK / f"ours-{len(self._mounts)}", options)
-        return self._mounts[options]
+        key = f"{self.programs} {options}"
+        if key not in self._mounts:
+            self._mounts[key] = self.mount_anew(WORK / f"ours-{len(self._mounts)}", options)
+        return self._mounts[key]
 
     def mount_anew(self, directory: Path, options: str) -> Mount:
         port = self.daemon().port + SOFTRDMA_OFFSET

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
-from .services import LOG, WORK, Site, await_start
+from .services import LOG, WORK, Mount, Site, await_start, run
 
 CLIENT, SERVER = "192.0.2.1", "192.0.2.2"
 STANDIN_URL = f"rdma://{SERVER}:20051"
+STANDIN_PORT = 20049
 
 Process = subprocess.Popen[str]
+
+KEPT = ExitStack()
+atexit.register(KEPT.close)
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,32 @@ class Fabric:
 def new_fabric(site: Site) -> Iterator[Fabric]:
     with tempfile.TemporaryDirectory(prefix="fabric.", dir=WORK) as directory:
         yield Fabric(site, Path(directory))
+
+
+@contextmanager
+def daemon_on_standin(site: Site, threads: int | None) -> Iterator[tuple[Fabric, Process]]:
+    with new_fabric(site) as fabric:
+        command = site.daemon_command(fabric.directory / "daemon", CLIENT, threads)
+        log = fabric.directory / "daemon/log"
+        listen = ("--listen", f"rdma://{SERVER}:{STANDIN_PORT}", "--log-file", log)
+        with fabric.start(SERVER, *command, *listen) as server:
+            try:
+                await_start(server, lambda: log.exists() and "ready" in log.read_text())
+                yield fabric, server
+            finally:
+                server.kill()
+
+
+@cache
+def mount_on_standin(site: Site) -> Mount:
+    """It lasts until the end of the run, as its server does."""
+    fabric, _ = KEPT.enter_context(daemon_on_standin(site, None))
+    directory = fabric.directory / "mounted"
+    directory.mkdir()
+    options = f"vers=3,proto=rdma,port={STANDIN_PORT},foreground"
+    mount = fabric.start(CLIENT, site.programs / "mount.rpcrdma", f"{SERVER}:{site.export}", directory, "-o", options)
+    KEPT.callback(run, "umount", directory)
+    return Mount(directory, await_start(mount, directory.is_mount))
 
 
 def without_polling() -> tuple[str, ...]:

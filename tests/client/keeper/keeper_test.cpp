@@ -102,7 +102,7 @@ TEST(Handover, HasAFixedCommandLine) {
           .arguments;
   EXPECT_EQ(words, (std::vector<std::string>{"/sbin/m", "--take-over", "worker", "nas:/a", "/mnt",
                                              ",soft,logfile=x", "/var/x", "/sbin/m", "12", "-1",
-                                             std::to_string(arena), "-1", "-1"}));
+                                             std::to_string(arena), "-1", "-1", "-1", "-1", "0"}));
   const std::vector<std::string_view> arguments(words.begin() + 1, words.end());
   const auto parsed = parse_handover(arguments);
   ASSERT_TRUE(parsed);

@@ -1,7 +1,7 @@
 # One program tests the whole file layer: exports, fh, filecache, restart and vfs.
 pkg_check_modules(LMDB REQUIRED IMPORTED_TARGET lmdb)
 rpcrdma_add_test(storage SOURCES change_attribute_test.cpp extents_and_xattrs_test.cpp failing_calls.cpp
-                 change_locks_test.cpp failures_test.cpp files_test.cpp hazards_test.cpp
+                 append_test.cpp change_locks_test.cpp failures_test.cpp files_test.cpp hazards_test.cpp
                  ../exports/crossmnt_test.cpp ../exports/exports_test.cpp ../exports/pseudo_fs_test.cpp
                  ../fh/handles_test.cpp ../filecache/file_cache_test.cpp
                  ../filecache/nowait_test.cpp ../filecache/shared_flush_test.cpp

@@ -104,9 +104,14 @@ AsyncResult<void> write_or_append(FuseRequest& request, std::uint64_t offset, Bu
     co_return co_await files.writer.write(request.interruption(), file, offset, std::move(data),
                                           stability);
   }
+  const bool may_continue = stability == Stability::unstable && !request.mount.wait_for_writes &&
+                            SplitWrites::may_continue({offset, offset + data.size()});
+  if (may_continue) {
+    request.mount.split_writes.add(static_cast<std::uint32_t>(request.thread()), file.inode);
+  }
   client::Receipt* const receipt = request.receipt().get();
   const auto placed = co_await files.writer.append(request.interruption(), file, std::move(data),
-                                                   stability, receipt);
+                                                   stability, receipt, may_continue);
   if (!placed) {
     co_return placed.error();
   }

@@ -78,6 +78,7 @@ std::size_t max_read(const client::Limits& limits) noexcept {
 void dispatch(MountState& mount, Inbox::Item item, bool is_inherited) {
   static const Handlers kHandlers = all_handlers();
   const fuse_in_header& header = item.request.header;
+  mount.split_writes.note(header);
   Incoming incoming{mount, item.request,
                     Responder(mount.channel, header.unique, std::move(item.saved)),
                     std::move(item.data), is_inherited};

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "client/v4/conversions.hpp"
+#include "nfs/common/append.hpp"
 #include "nfs/v4/contents.hpp"
 
 namespace rpcrdma::client::v4 {
@@ -89,6 +90,9 @@ AsyncResult<DataWritten> V4DataOps::send_write(const Caller& caller, const FileH
   const CompoundRunner::Builder build = [&](const wire::Stateid&, const wire::Stateid& state) {
     size = std::min(data.size(), sizes_.limits().write_size);
     Compound compound(wire::Opcode::write, CacheThis::yes);
+    if (nfs::Append::in(offset)) {
+      compound.run_at_most_once();
+    }
     add_pre_op_getattr(compound.putfh(file))
         .add<wire::Write>({state, offset, how, data.slice(0, size)});
     compound.then_optional();

@@ -153,6 +153,9 @@ AsyncResult<CompoundResult> Session::call(const Caller& caller, Compound& compou
         co_await attempt(caller, compound, options, deadline_for(options, since), strikes);
     strikes = std::move(tried.strikes);
     retransmitted = retransmitted || tried.may_have_run;
+    if (retransmitted && compound.runs_at_most_once()) {
+      co_return FileError{EXDEV, true};
+    }
     if (tried.next == Attempt::Next::end) {
       if (!tried.outcome) {
         co_return tried.outcome.error();
@@ -276,7 +279,8 @@ Async<Session::Attempt> Session::exchange(const Caller& caller, Compound& compou
     }
   }
   tried.strikes = slot_ref->released ? std::move(strikes) : nullptr;
-  tried.may_have_run = retransmitted && tried.next == Attempt::Next::new_slot;
+  const bool is_refused = compound.runs_at_most_once() && tried.outcome && !tried.outcome->ok();
+  tried.may_have_run = retransmitted && (tried.next == Attempt::Next::new_slot || is_refused);
   if (tried.next == Attempt::Next::new_slot && options.for_recovery && instance.owner == nullptr) {
     tried = {FileError{ECONNRESET}};
   }

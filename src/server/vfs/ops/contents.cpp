@@ -1,10 +1,14 @@
 // Reading, writing and committing file data, and reading symlinks.
 
 #include <fcntl.h>
+#include <sys/uio.h>
 
 #include <algorithm>
 #include <climits>
+#include <cstring>
+#include <vector>
 
+#include "nfs/common/append.hpp"
 #include "server/vfs/identity.hpp"
 #include "server/vfs/store_state.hpp"
 
@@ -29,6 +33,56 @@ ErrnoOr<std::size_t> transfer(SystemCall call, int file, std::span<Byte> bytes,
     }
   }
   return done;
+}
+
+/// How much of a repeated append the file has already, at or after `earliest`. A crash can have cut
+/// it short only at the end of the file. A caller that may not read the file learns nothing of its
+/// contents: the size alone decides.
+ErrnoOr<std::size_t> count_present(const ErrnoOr<SharedFd>& reader, std::uint64_t file_size,
+                                   std::uint64_t earliest, std::span<const std::byte> data) {
+  constexpr std::uint64_t kMostSearched = std::uint64_t{16} << 20;
+  const std::uint64_t grown = file_size - std::min(file_size, earliest);
+  if (!reader) {
+    return grown == data.size() ? data.size() : 0;
+  }
+  std::vector<std::byte> tail(std::min(grown, kMostSearched));
+  const auto size = transfer(::pread, (*reader)->get(), std::span(tail), earliest);
+  if (!size || *size == 0) {
+    return size;
+  }
+  if (*size < data.size()) {
+    return std::memcmp(tail.data(), data.data(), *size) == 0 ? *size : 0;
+  }
+  return ::memmem(tail.data(), *size, data.data(), data.size()) != nullptr ? data.size() : 0;
+}
+
+/// RWF_APPEND also keeps it apart from the appends of programs on this machine.
+ssize_t write_at_end(int file, const std::byte* bytes, std::size_t size, off_t /*offset*/) {
+  const iovec piece{const_cast<std::byte*>(bytes), size};
+  return ::pwritev2(file, &piece, 1, 0, RWF_APPEND);
+}
+
+ErrnoOr<BytesWritten> append(VerifiedHandle& target, const Address& peer, int file, nfs::Append how,
+                             std::span<const std::byte> data, Durability durability) {
+  const bool is_repeat = how.kind == nfs::Append::Kind::repeat;
+  if (!is_repeat && how != nfs::Append::first(target.exp.write_verifier())) {
+    return Errno{EXDEV};
+  }
+  const ErrnoOr<SharedFd> reader = is_repeat ? target.open_cached(O_RDONLY) : Errno{EACCES};
+  auto written =
+      target.write(peer, durability, PreOpAttributes::wanted, [&]() -> ErrnoOr<std::size_t> {
+        const ErrnoOr<std::size_t> present =
+            is_repeat && !data.empty()
+                ? count_present(reader, target.inode.attributes.size, how.value, data)
+                : 0;
+        if (!present) {
+          return present;
+        }
+        const auto added = transfer(write_at_end, file, data.subspan(*present), 0);
+        return added ? *present + *added : added;
+      });
+  // The client must not take it for a call that did nothing, and send it again.
+  return !written && written.error().number == EAGAIN ? Errno{EIO} : written;
 }
 
 }  // namespace
@@ -100,12 +154,16 @@ ErrnoOr<BytesWritten> FileStore::write(const NfsCaller& caller, HandleView file,
   if (!target) {
     return target.error();
   }
-  if (offset > kMaxOffset - data.size()) {
+  const std::optional<nfs::Append> at_end = nfs::Append::in(offset);
+  if (!at_end && offset > kMaxOffset - data.size()) {
     return Errno{EFBIG};
   }
   const auto opened = target->open_cached(O_WRONLY);
   if (!opened) {
     return opened.error();
+  }
+  if (at_end) {
+    return append(*target, caller.peer, (*opened)->get(), *at_end, data, durability);
   }
   return target->write(caller.peer, durability, pre_op,
                        [&] { return transfer(::pwrite, (*opened)->get(), data, offset); });
