@@ -31,18 +31,17 @@ expect_served() {
   expect_equal 'its OOM adjustment' "$(<"/proc/$pid/oom_score_adj")" -1000
 }
 
-unit_of() { sed 's|.*/||' "/proc/$1/cgroup"; }
-
-has_two_units() {
-  local worker keeper
-  read -r worker keeper < <(ask_status "$1" --json | jq -r '.mounts[0] | "\(.pid) \(.keeper_pid)"')
-  [[ $worker != "$2" && $keeper != "$2" && -e /proc/$worker && -e /proc/$keeper &&
-    $(unit_of "$worker") != "$(unit_of "$keeper")" ]]
-}
-
 # outlive_killed_units MOUNT_POINT: a file stays open while each process's whole unit is killed.
 outlive_killed_units() {
   local role victim=none file
+  unit_of() { sed 's|.*/||' "/proc/$1/cgroup"; }
+  # shellcheck disable=SC2317  # wait_until calls it.
+  has_two_units() {
+    local worker keeper
+    read -r worker keeper < <(ask_status "$1" --json | jq -r '.mounts[0] | "\(.pid) \(.keeper_pid)"')
+    [[ $worker != "$2" && $keeper != "$2" && -e /proc/$worker && -e /proc/$keeper &&
+      $(unit_of "$worker") != "$(unit_of "$keeper")" ]]
+  }
   exec {file}>"$1/survivor"
   for role in pid keeper_pid pid; do
     wait_until 'a unit for each process' has_two_units "$1" "$victim"
