@@ -421,7 +421,8 @@ Async<void> WriteBehind::send(Extent extent, Stability stability) {
   if (committing_) {
     committing_->extents.erase(range);
   }
-  const bool takes_deferred = stability == Stability::stable && is_deferred_due() &&
+  const bool takes_deferred = !extent.is_append() && stability == Stability::stable &&
+                              is_deferred_due() &&
                               extent.writer->credentials == deferred_->caller.credentials;
   const auto [in_flight, fence] = begin_call(takes_deferred ? ByteRange() : range);
   in_flight->extent = extent.share();

@@ -13,9 +13,9 @@
 #include <unordered_set>
 
 #include "client/core/context.hpp"
-#include "client/io/append_order.hpp"
+#include "client/io/append/append_order.hpp"
+#include "client/io/append/server_appends.hpp"
 #include "client/io/extent_map.hpp"
-#include "client/io/server_appends.hpp"
 #include "client/protocol/data_ops.hpp"
 #include "client/protocol/metadata_ops.hpp"
 

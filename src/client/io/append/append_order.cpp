@@ -1,4 +1,4 @@
-#include "client/io/append_order.hpp"
+#include "client/io/append/append_order.hpp"
 
 #include <algorithm>
 

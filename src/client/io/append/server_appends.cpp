@@ -1,4 +1,4 @@
-#include "client/io/server_appends.hpp"
+#include "client/io/append/server_appends.hpp"
 
 #include "nfs/common/append.hpp"
 
