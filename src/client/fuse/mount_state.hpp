@@ -116,7 +116,7 @@ struct MountState {
   std::uint64_t last_handle = 0;
   std::size_t open_reads = 0;  ///< READ requests that have no reply yet.
   CopyThreads copy_threads{scheduler};
-  SplitWrites split_writes;
+  SplitWrites split_writes{scheduler, kernel};
 
   BackgroundTasks background{scheduler};
   KernelCache cache{scheduler, files, kernel, fuse_inodes, background};

@@ -151,6 +151,7 @@ std::optional<Extent> ExtentMap::take_run(std::size_t max_size,
     run.data = allocate_like(run, range.end - range.begin);
     run.allocated = run.data.size();
     for (auto piece = first; piece != after; ++piece) {
+      run.may_continue = piece->second.may_continue;
       run.origin.order = std::max(run.origin.order, piece->second.origin.order);
       const std::size_t size = std::min(piece->second.data.size(), range.end - piece->first);
       std::copy_n(piece->second.data.data(), size, run.data.data() + (piece->first - range.begin));

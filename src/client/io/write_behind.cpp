@@ -42,12 +42,8 @@ AsyncResult<void> WriteBehind::write(Interruption* interruption, Extent extent, 
     }
   }
   extent.offset = extent.is_append() ? std::max(extent.offset, end()) : extent.offset;
-  continuation_timer_.cancel();
-  if (extent.may_continue) {
-    pace = Pace::at_once;
-    continuation_timer_.start(kContinuationTimeout,
-                              [inode = inode_.shared_from_this()] { inode->writes->advance(); });
-  }
+  expect_rest_of(extent);
+  pace = extent.may_continue ? Pace::at_once : pace;  // A flush would wait for the rest.
   for (ReadInFlight* read : inode_.reads) {
     if (read->range.overlaps(extent.range())) {
       read->newer.overwrite(extent.share(read->range));

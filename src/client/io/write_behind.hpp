@@ -77,7 +77,7 @@ class WriteBehind {
   static constexpr std::size_t kMaxImmediateResends = 8;
 
   /// How long an append waits for the rest of its write(2), unless end_write() comes first.
-  static constexpr Duration kContinuationTimeout = std::chrono::milliseconds(250);
+  static constexpr Duration kContinuationTimeout = std::chrono::seconds(2);
 
   WriteBehind(Context& context, DataOps& data_ops, MetadataOps& metadata_ops,
               ServerAppends& server_appends, WriteBudget& budget, Inode& inode);
@@ -123,7 +123,10 @@ class WriteBehind {
   AsyncResult<void> await_known_size(Interruption* interruption);
 
   // For a successor. Give the extents oldest first, and nothing is sent until resume().
-  void inherit(Extent extent) { queued_.overwrite(std::move(extent)); }
+  void inherit(Extent extent) {
+    expect_rest_of(extent);
+    queued_.overwrite(std::move(extent));
+  }
   void inherit(WritebackErrors errors) noexcept { errors_ = errors; }
   void inherit_sent_append(Extent extent);
   void resume() { advance(); }
@@ -202,6 +205,7 @@ class WriteBehind {
   // write_behind_appends.cpp
   AsyncResult<DataWritten> call_append(Extent& extent, Fence fence);
   void follow_append(std::uint64_t expected_end, const MaybeAttributes& attributes);
+  void expect_rest_of(const Extent& extent);
   bool may_send() const;
 
   // write_behind_deferred.cpp

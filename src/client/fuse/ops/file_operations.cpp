@@ -107,7 +107,7 @@ AsyncResult<void> write_or_append(FuseRequest& request, std::uint64_t offset, Bu
   const bool may_continue = stability == Stability::unstable && !request.mount.wait_for_writes &&
                             SplitWrites::may_continue({offset, offset + data.size()});
   if (may_continue) {
-    request.mount.split_writes.add(static_cast<std::uint32_t>(request.thread()), file.inode);
+    request.mount.split_writes.add(request.thread(), file.inode);
   }
   client::Receipt* const receipt = request.receipt().get();
   const auto placed = co_await files.writer.append(request.interruption(), file, std::move(data),

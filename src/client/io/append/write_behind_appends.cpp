@@ -5,6 +5,14 @@
 
 namespace rpcrdma::client {
 
+void WriteBehind::expect_rest_of(const Extent& extent) {
+  continuation_timer_.cancel();
+  if (extent.may_continue) {
+    continuation_timer_.start(kContinuationTimeout,
+                              [inode = inode_.shared_from_this()] { inode->writes->advance(); });
+  }
+}
+
 void WriteBehind::end_write() {
   if (continuation_timer_.armed()) {
     continuation_timer_.cancel();
