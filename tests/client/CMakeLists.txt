@@ -1,5 +1,6 @@
 rpcrdma_add_test(client
-  SOURCES dir/dentry_cache_test.cpp dir/namespace_test.cpp dir/stat_ahead_test.cpp fakes/fake_clock.cpp
+  SOURCES dir/dentry_cache_test.cpp dir/fetch_ahead_test.cpp dir/namespace_test.cpp
+          dir/stat_ahead_test.cpp fakes/fake_clock.cpp
           fakes/fake_server.cpp fakes/fake_server_optional.cpp
           fs/failures_test.cpp fs/features_test.cpp fs/integrity_test.cpp
           inode/acl_test.cpp inode/coherence_test.cpp io/write_behind_test.cpp locks/locks_test.cpp

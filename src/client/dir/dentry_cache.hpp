@@ -48,6 +48,8 @@ class DentryCache {
     TimePoint kernel_expires;   ///< When the kernel's copy expires.
     Generation generation = 0;  ///< The inode's, at `confirmed`.
     bool is_ahead = false;      ///< StatAhead has fetched it, and nobody has used it yet.
+    bool is_fetched = false;    ///< The same for FetchAhead and the file's contents.
+    std::size_t place = 0;      ///< In the cached listing, counted from 1, or else 0.
     NegativeDentries::iterator negative_position;
   };
   using Dentries = std::map<std::string, Dentry, std::less<>>;
@@ -73,6 +75,17 @@ class DentryCache {
     std::uint64_t cookie_verifier = 0;
     bool is_fetching = false;
     bool is_refused = false;
+  };
+
+  enum class Order : std::uint8_t { none, listed, by_name };
+
+  /// What FetchAhead knows of the program that is reading the files.
+  struct Reading {
+    Order order = Order::none;
+    std::uint32_t steps = 0;  ///< The latest opens that were in order.
+    std::string last_name;
+    std::size_t last_place = 0;
+    std::size_t opens_to_next_fetch = 0;
   };
 
   /// The directory's mode, owner and group.
@@ -111,6 +124,8 @@ class DentryCache {
   std::optional<Permissions> searched_by_root;
 
   Walk walk;
+  Reading reading;
+  bool last_found_small_file = false;
   bool was_opened_in_vain = false;  ///< The last opener read nothing, as one who only syncs it.
 
  private:

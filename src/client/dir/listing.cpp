@@ -125,16 +125,22 @@ void Listing::cache_what_was_gathered() {
   std::optional<DirectoryPage> whole = take_gathered();
   DentryCache& names = directory_->dentries();
   const TimePoint now = context_.scheduler.now();
-  const auto has_an_inode = [&](const DirectoryEntry& entry) {
-    const DentryCache::Dentry* const name = names.find(entry.name, now);
-    return is_dot_or_dot_dot(entry.name) || (name != nullptr && name->inode != nullptr);
-  };
-  if (whole && whole->last && is_current() && std::ranges::all_of(whole->entries, has_an_inode)) {
-    whole->entries.shrink_to_fit();
-    names.listing = {std::make_shared<const DirectoryPage>(std::move(*whole)),
-                     now + context_.settings.directories.max, asked_};
-    names.is_whole = true;
+  if (!whole || !whole->last || !is_current()) {
+    return;
   }
+  for (std::size_t place = 1; const DirectoryEntry& entry : whole->entries) {
+    if (DentryCache::Dentry* const name = names.find(entry.name, now);
+        name != nullptr && name->inode != nullptr) {
+      name->place = place;
+    } else if (!is_dot_or_dot_dot(entry.name)) {
+      return;
+    }
+    ++place;
+  }
+  whole->entries.shrink_to_fit();
+  names.listing = {std::make_shared<const DirectoryPage>(std::move(*whole)),
+                   now + context_.settings.directories.max, asked_};
+  names.is_whole = true;
 }
 
 AsyncResult<std::span<const DirectoryEntry>> Listing::read(Interruption* interruption,

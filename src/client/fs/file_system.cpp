@@ -26,6 +26,7 @@ FileSystem::FileSystem(Scheduler& scheduler, Protocol& served_by, const LookupRe
       directory_reader(context, protocol.directory_ops(), inodes, access, dentry_policy,
                        entry_timeouts, name_changes),
       stat_ahead(context, directory_reader),
+      fetch_ahead(context, small_files, stat_ahead),
       lookups(context, protocol.directory_ops(), inodes, stale_handles, attributes, access,
               dentry_policy, entry_timeouts, name_changes, stat_ahead),
       attribute_writer(context, protocol.metadata_ops(), protocol.acl_ops(), stale_handles,

@@ -16,6 +16,7 @@
 #include "client/dir/dentry_policy.hpp"
 #include "client/dir/directory_reader.hpp"
 #include "client/dir/entry_timeouts.hpp"
+#include "client/dir/fetch_ahead.hpp"
 #include "client/dir/name_change_waiters.hpp"
 #include "client/dir/name_resolver.hpp"
 #include "client/fs/export_monitor.hpp"
@@ -79,6 +80,7 @@ struct FileSystem {
   EntryTimeouts entry_timeouts;
   DirectoryReader directory_reader;
   StatAhead stat_ahead;
+  FetchAhead fetch_ahead;
   NameResolver lookups;
 
   // Changes to attributes and names.

@@ -48,6 +48,8 @@ class SmallFiles {
   /// Whether it is a small regular file that is not cached, delegated or being fetched.
   bool is_worth_fetching(const Inode& inode) const;
 
+  bool is_being_fetched(const Inode& inode) const { return fetching_.contains(inode.nodeid); }
+
   /// What is left of the budget.
   std::size_t room() const noexcept { return kBudget - bytes_; }
 

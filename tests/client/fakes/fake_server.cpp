@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
 #include "fake_server_calls.hpp"
 
 namespace rpcrdma::client {
@@ -146,7 +148,11 @@ AsyncResult<DirectoryPage> FakeServer::list(const Caller& caller, const FileHand
     DirectoryPage page{.last = cookie + page_entries >= in.names.size(),
                        .directory = attributes_of(in)};
     std::uint64_t position = 0;
-    for (const auto& [name, handle] : in.names) {
+    std::vector<std::pair<std::string, FileHandle>> names(in.names.begin(), in.names.end());
+    if (lists_backwards) {
+      std::ranges::reverse(names);
+    }
+    for (const auto& [name, handle] : names) {
       if (++position > cookie && page.entries.size() < page_entries) {
         const Attributes file = attributes_of(files.at(handle));
         page.entries.push_back(detail == ListDetail::names

@@ -60,6 +60,7 @@ class FakeServer final : public Protocol,
   std::string stalled;                ///< The call that does not get through, or "all".
   std::optional<Duration> timeout;
   std::size_t page_entries = 3;
+  bool lists_backwards = false;
   bool short_transfers = false;
   bool omits_attributes = false;
   bool reads_omit_attributes = false;  ///< As on version 4.

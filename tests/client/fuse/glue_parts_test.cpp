@@ -233,6 +233,8 @@ TEST(WriterMemory, GivesTheBytesThatEachKindOfWriteHasForARange) {
 TEST(ParseSystemCall, GoesByTheNumberAndTheFlags) {
   EXPECT_EQ(parse_system_call(blocked_in(SYS_openat, O_CREAT)), SystemCall::create);
   EXPECT_EQ(parse_system_call(blocked_in(SYS_openat, O_RDWR)), SystemCall::open);
+  EXPECT_EQ(parse_system_call(blocked_in(SYS_openat, O_CLOEXEC)), SystemCall::open_to_read);
+  EXPECT_EQ(parse_system_call(blocked_in(SYS_openat, O_PATH)), SystemCall::open);
   EXPECT_EQ(parse_system_call(blocked_in(SYS_connect)), SystemCall::connect);
   EXPECT_EQ(parse_system_call(blocked_in(SYS_openat, O_CREAT | O_EXCL)), SystemCall::needs_server);
   EXPECT_EQ(parse_system_call(blocked_in(SYS_statx)), SystemCall::stat);

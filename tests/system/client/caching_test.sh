@@ -177,6 +177,19 @@ test_a_directory_that_is_known_whole_hides_no_name_of_another_client() {
   done
 }
 
+test_small_files_that_are_read_in_order_share_calls_and_are_never_stale() {
+  local number
+  mkdir "$export_dir/many"
+  for number in {1000..1299}; do echo "$number" >"$export_dir/many/$number"; done
+  mount_twice actimeo=600
+  expect_json "$(calls_for cat "$mount_dir"/many/10*)" '.all < 40'
+  echo changed >"$second_dir/many/1100"
+  echo local >"$export_dir/many/1101"
+  mv "$second_dir"/many/{1299,1102}
+  diff <(cat "$export_dir"/many/*) <(cat "$mount_dir"/many/*)
+  unmount_export "$second_dir"
+}
+
 test_forgotten_files_keep_their_inode_numbers_and_those_in_use_stay() {
   local held directory
   for directory in "$export_dir"/{1..8}; do

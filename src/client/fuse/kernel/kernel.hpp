@@ -24,7 +24,8 @@ enum class SystemCall : std::uint8_t {
   stat,
   forced_stat,   ///< With AT_STATX_FORCE_SYNC.
   open,          ///< Of a name that may exist.
-  create,        ///< The same, with O_CREAT.
+  open_to_read,  ///< The same, for nothing but reading through the page cache.
+  create,        ///< An open with O_CREAT.
   needs_server,  ///< It creates a name that must not exist.
   write,
   write_at,  ///< With RWF_NOAPPEND.
@@ -34,7 +35,7 @@ enum class SystemCall : std::uint8_t {
 };
 
 constexpr bool opens(SystemCall call) noexcept {
-  return call == SystemCall::open || call == SystemCall::create;
+  return call == SystemCall::open || call == SystemCall::open_to_read || call == SystemCall::create;
 }
 
 /// What a system call that creates a file wants with one of the names on its path.

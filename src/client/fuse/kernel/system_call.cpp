@@ -26,7 +26,11 @@ SystemCall classify_open(std::uint64_t flags) {
   if ((flags & O_EXCL) != 0) {
     return SystemCall::needs_server;
   }
-  return (flags & O_CREAT) != 0 ? SystemCall::create : SystemCall::open;
+  if ((flags & O_CREAT) != 0) {
+    return SystemCall::create;
+  }
+  constexpr std::uint64_t kOtherUses = O_ACCMODE | O_TRUNC | O_DIRECT | O_DIRECTORY | O_PATH;
+  return (flags & kOtherUses) == 0 ? SystemCall::open_to_read : SystemCall::open;
 }
 
 SystemCall classify(long number, const Arguments& arguments) {

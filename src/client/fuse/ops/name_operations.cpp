@@ -65,8 +65,16 @@ AsyncResult<InodePtr> find_name(FuseRequest& request, const Caller& caller, std:
       const NameUse use = co_await request.mount.kernel.use_of_name(request.thread(), name);
       source = use == NameUse::on_the_way ? client::AnswerSource::cache : source;
     }
+  } else if (files.fetch_ahead.expects_small_file(directory, name) &&
+             request.mount.kernel.system_call_of(request.thread()) == SystemCall::open_to_read) {
+    auto fetched = co_await files.fetch_ahead.fetch_named(caller, directory, name);
+    if (!fetched || *fetched) {
+      co_return fetched;
+    }
   }
-  co_return co_await files.lookups.lookup(caller, directory, name, source);
+  auto found = co_await files.lookups.lookup(caller, directory, name, source);
+  client::FetchAhead::note_lookup(directory, found ? found->get() : nullptr);
+  co_return found;
 }
 
 Async<void> lookup(FuseRequest request, std::string name) {

@@ -59,6 +59,9 @@ AsyncResult<client::OpenFilePtr> open_if_current(FuseRequest& request, int flags
                                                     client::AnswerSource::server);
     co_return retry->file;
   }
+  if (fills_pages && wanted == client::kMayRead) {
+    files.fetch_ahead.note_open(caller, *request.inode);
+  }
   auto file = co_await files.opener.open(caller, *request.inode, wanted, fills_pages);
   if (retry) {
     co_return file;
