@@ -247,7 +247,8 @@ void try_snapshot(Input input, bool /*seals*/) {
   }
   state::expire_state(tables, kNow + 2h);
   require(tables.clients.empty() && tables.hosts.empty() && tables.sessions.empty() &&
-              tables.files.empty() && tables.bytes + tables.lock_owners + tables.slots == 0,
+              tables.files.empty() &&
+              tables.bytes + tables.lock_owners + tables.slots + tables.delegations == 0,
           "nothing is left once every lease has run out");
 }
 
@@ -272,6 +273,8 @@ Buffer sample_snapshot() {
   open_and_lock(tables, 1, "other", 0);
   open_and_lock(tables, join(tables, "two", 2), "file", 8);
   open_and_lock(tables, 2, "file", 0);
+  state::add_delegation(tables, tables.clients.at(1), ++tables.last_state,
+                        {.file = "delegated", .writes = true}, {});
   const auto call = state::acquire_slot(tables, {.arguments = {{{1, 1}, 1}}, .now = kNow});
   (void)state::release_slot(call.slot_ref.value(), nfs::encode(wire::Read::Results{}), kNow);
   snapshot::Snapshot taken = snapshot::take(tables, kNow);

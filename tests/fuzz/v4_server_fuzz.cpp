@@ -24,6 +24,7 @@ struct Known {
   wire::SessionId session;
   std::map<storage::Handle, wire::Stateid> opens;
   std::map<storage::Handle, wire::Stateid> locks;
+  std::map<storage::Handle, wire::Stateid> delegations;
 };
 
 class V4Run {
@@ -135,7 +136,16 @@ class V4Run {
 
   void inject_fault(std::size_t peer, Input& input) {
     send();
-    const std::uint8_t what = input.u8() % 5;
+    const std::uint8_t what = input.u8() % 6;
+    if (what == 5) {
+      wire::callback::Getattr::Results results{
+          .attributes = {.change = input.u8(), .size = input.u8()}};
+      std::string bytes = plain_xdr(nfs::encode(results));
+      if (!input.empty()) {
+        damage(bytes, input);
+      }
+      return rig_.answer_callbacks_with(std::move(bytes));
+    }
     if (what == 0) {
       rig_.disconnect(peer);
     } else if (what == 1) {
@@ -162,7 +172,8 @@ class V4Run {
       begin(peer, 0, 0, none);
       put<wire::ReclaimComplete>({});
       put_file(live_.handles.front());
-      put<wire::Open>({.share_access = wire::kShareBoth, .claim = wire::OpenClaimType::fh});
+      put<wire::Open>({.share_access = wire::kShareBoth | wire::kWantNoDeleg,
+                       .claim = wire::OpenClaimType::fh});
       put<wire::Getfh>({});
       send();
     }
@@ -208,7 +219,8 @@ class V4Run {
     using enum wire::Opcode;
     constexpr wire::Opcode kOpcode = Wire::kNumber;
     const bool names_locks = kOpcode == locku || kOpcode == free_stateid;
-    live_.state = (names_locks ? me().locks : me().opens)[live_.subject];
+    auto& others = kOpcode == delegreturn || kOpcode == open ? me().delegations : me().opens;
+    live_.state = (names_locks ? me().locks : others)[live_.subject];
     typename Wire::Arguments arguments{};
     ArgumentChooser chooser(input, live_);
     chooser(arguments);
@@ -235,7 +247,8 @@ class V4Run {
   }
 
   static void adjust(wire::Open::Arguments& open, ArgumentChooser& /*chooser*/) {
-    open.share_access ^= wire::kShareBoth;
+    // The server ignores the seqid, so an odd one asks for a delegation.
+    open.share_access ^= wire::kShareBoth | (open.seqid % 2 == 0 ? wire::kWantNoDeleg : 0);
     open.share_deny = open.share_deny < 8 ? std::max(open.share_deny, 4U) - 4 : open.share_deny;
   }
 
@@ -327,7 +340,12 @@ class V4Run {
     return live_.states.emplace_back(state);
   }
 
-  void resolve_query(const wire::Open::Results& opened) { just_opened_ = remember(opened.stateid); }
+  void resolve_query(const wire::Open::Results& opened) {
+    just_opened_ = remember(opened.stateid);
+    if (opened.delegation.stateid != wire::Stateid()) {
+      just_delegated_ = remember(opened.delegation.stateid);
+    }
+  }
   void resolve_query(const wire::Lock::Results& lock) {
     me().locks[live_.subject] = remember(lock.stateid);
   }
@@ -337,6 +355,10 @@ class V4Run {
     live_.add_handle(handle);
     if (just_opened_) {
       me().opens[{handle.begin(), handle.end()}] = *std::exchange(just_opened_, std::nullopt);
+    }
+    if (just_delegated_) {
+      me().delegations[{handle.begin(), handle.end()}] =
+          *std::exchange(just_delegated_, std::nullopt);
     }
   }
 
@@ -349,6 +371,7 @@ class V4Run {
   void resolve_query(const wire::Read::Results& read) const {
     require(sent_.peer != ServerRig::kOtherId || !is_plain_, "an unlisted host reads nothing");
     require(!is_plain_ || !is_last_result_ || !all_files_have_names_ ||
+                rig_.has_write_delegations() ||
                 ServedTree::some_file_has(read_offset_, read.data.bytes()),
             "a READ gives a file's bytes");
   }
@@ -369,6 +392,7 @@ class V4Run {
   bool is_last_result_ = false;
   std::uint64_t read_offset_ = 0;
   std::optional<wire::Stateid> just_opened_;
+  std::optional<wire::Stateid> just_delegated_;
 };
 
 struct Move {
@@ -394,7 +418,25 @@ std::vector<Seed> make_seeds() {
   constexpr wire::Opcode kInjectFault = renew;
   const Move holds{lock, 0, 0, {0, 2, 0, 0, 0, 0}};
   const Move waits{lock, 2, 0, {0, 4, 0, 0, 0, 0}};
+  const Move delegates{open, 0, 0, {0, 1, 0, 0, 0, 0, 0, 4}};
+  const Move claims{open, 0, 0, {0, 0, 0, 0, 0, 0, 0, 5}};
   std::vector<Seed> seeds{
+      seed_of({{close, 2},
+               delegates,
+               {kInjectFault, 0, 0, {5, 1, 9}},
+               {write},
+               {getattr, 2},
+               {read},
+               claims,
+               {kInjectFault, 0, 0, {2}},
+               {delegreturn}}),
+      seed_of({delegates,
+               {kInjectFault, 0, 0, {1}},
+               {kInjectFault, 0, 0, {3}},
+               {open, 0, 0, {0, 1, 0, 0, 0, 0, 0, 1, 2}},
+               {reclaim_complete},
+               {setattr, 2},
+               {test_stateid}}),
       seed_of({holds, waits, {lockt, 1}, {locku}, waits, {free_stateid}, {close, 2}}),
       seed_of({holds,
                waits,

@@ -12,7 +12,7 @@ endfunction()
 add_lab_test(library 1 lab/fabric_test.sh lab/cards_test.sh lab/library_test.sh lab/memreg_test.sh
              bench/memreg_rxe.sh bench/comparison/lab.sh lab/doctor_test.sh)
 add_lab_test(nfs 1 lab/interop_test.sh lab/checker_test.sh lab/locks_test.sh lab/recovery_test.sh
-             lab/takeover_test.sh
+             lab/takeover_test.sh lab/delegations_test.sh
              bench/small_files_lab.sh:our_server bench/recovery_lab.sh:ours bench/loss_lab.sh:no_loss
              lab/storage_test.sh)
 add_lab_test(paths 2 lab/paths_test.sh bench/paths_lab.sh:fallback_on_v4)

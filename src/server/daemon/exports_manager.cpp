@@ -107,12 +107,25 @@ void ExportsManager::recheck_later() {
       workers_.submit(kRecheckQueue, WorkerPool::OnStall::cancel,
                       [this](WorkerPool::Disposition disposition) {
                         if (disposition == WorkerPool::Disposition::run) {
-                          store_.recheck_exports();
+                          recheck_now();
                         }
                       });
     }
     recheck_later();
   });
+}
+
+/// Delegations would keep a file system that has been taken away in use.
+void ExportsManager::recheck_now() {
+  const auto served = [this] {
+    return std::ranges::count(store_.exports(), storage::ExportState::served,
+                              &storage::ExportStatus::state);
+  };
+  const auto before = served();
+  store_.recheck_exports();
+  if (served() < before) {
+    service_.exports_changed();
+  }
 }
 
 void ExportsManager::reload() {

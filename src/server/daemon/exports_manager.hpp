@@ -37,6 +37,7 @@ class ExportsManager {
 
  private:
   void recheck_later();
+  void recheck_now();
 
   // These block.
   control::Json reload_now();

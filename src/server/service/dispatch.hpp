@@ -63,8 +63,9 @@ struct Service;
 }
 
 struct Backend {
-  Backend(std::shared_ptr<Logger> logger, std::size_t worker_shards)
-      : refusals(std::move(logger)), workers(kFileWorkers, worker_shards) {}
+  Backend(std::shared_ptr<Logger> logger, std::size_t worker_shards,
+          std::chrono::milliseconds longest_wait)
+      : refusals(std::move(logger)), parked(longest_wait), workers(kFileWorkers, worker_shards) {}
 
   std::unique_ptr<storage::FileStore> store;
   bool rdma_secure = true;

@@ -24,7 +24,8 @@ nfs::Status to_status(storage::Errno failure) noexcept {
 }
 
 FileService::FileService(std::unique_ptr<storage::FileStore> store, const ServiceOptions& options)
-    : backend_(std::make_unique<Backend>(options.logger, options.worker_shards)) {
+    : backend_(
+          std::make_unique<Backend>(options.logger, options.worker_shards, options.longest_wait)) {
   backend_->store = std::move(store);
   backend_->rdma_secure = options.rdma_secure;
   if (options.own_user_only) {

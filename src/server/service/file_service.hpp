@@ -31,6 +31,9 @@ struct ServiceOptions {
   /// How long a silent NFSv4 client keeps its locks, and the longest grace after a restart.
   std::chrono::seconds lease_time{90};
 
+  /// How long a call waits for another client's delegation, before it is told to retry.
+  std::chrono::milliseconds longest_wait{2000};
+
   /// If null, the kernel releases clients' locks when the process ends.
   std::shared_ptr<DescriptorStore> descriptor_store;
 

@@ -6,7 +6,7 @@ namespace rpcrdma::server {
 
 void ParkedCalls::park(const WorkerPool::Share& share, TimePoint since, storage::Wakeup& awaited,
                        Resume resume) {
-  const TimePoint until = since + kLongestWait;
+  const TimePoint until = since + longest_wait_;
   std::unique_lock lock(mutex_);
   const auto count = counts_.find(share.key);
   if (is_stopped_ || std::chrono::steady_clock::now() >= until ||

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <map>
@@ -17,7 +18,10 @@ namespace rpcrdma::server {
 /// hold their credits and slots, so their number and their wait are bounded. Thread-safe.
 class ParkedCalls {
  public:
-  static constexpr std::chrono::seconds kLongestWait{2};
+  explicit ParkedCalls(std::chrono::milliseconds longest_wait)
+      : longest_wait_(longest_wait),
+        timer_(std::max(longest_wait / 8, std::chrono::milliseconds(1)),
+               [this] { return wake_overdue(); }) {}
 
   /// It must not block. Unless the call `may_wait` again, it must now be answered.
   using Resume = Function<void(bool may_wait)>;
@@ -40,12 +44,13 @@ class ParkedCalls {
   void wake(std::uint64_t id, bool may_wait);
   bool wake_overdue();
 
+  const Duration longest_wait_;
   std::mutex mutex_;
   std::map<std::uint64_t, Parked> parked_;
   std::map<std::uint64_t, std::size_t> counts_;  ///< By the key of their share.
   std::uint64_t last_id_ = 0;
   bool is_stopped_ = false;
-  storage::PeriodicTask timer_{std::chrono::milliseconds(250), [this] { return wake_overdue(); }};
+  storage::PeriodicTask timer_;
 };
 
 }  // namespace rpcrdma::server

@@ -45,17 +45,26 @@ std::string call_header(const ServerRig::Sent& sent) {
   return plain_xdr(writer.finish());
 }
 
-/// Every other callback is accepted, and the rest get results that are cut short.
-std::string callback_reply(std::uint32_t xid) {
+/// With no `results`, the reply is cut short before those of CB_SEQUENCE.
+std::string callback_reply(std::uint32_t xid, XdrReader& call, const std::string& results) {
   namespace callback = nfs::v4::callback;
-  static bool accepts = false;
+  std::array<std::uint32_t, 5> words{};
+  std::string credentials;
+  callback::CompoundCall header;
+  callback::Opcode opcode{};
+  callback::Sequence::Arguments slot;
+  nfs::Decoder get(call);
+  std::ranges::for_each(words, [&](std::uint32_t& word) { get(word); });
+  get.text(credentials, 400);
+  get(words[0], words[1], header, opcode, slot, opcode);
+  require(call.ok() && header.count == 2, "a callback decodes");
   XdrWriter writer;
   nfs::Encoder put(writer);
-  put(xid, 1U, 0U, 0U, 0U, 0U, nfs::v4::CompoundReply{.count = 1});
-  if (std::exchange(accepts, !accepts)) {
-    put(callback::Opcode::sequence, callback::Sequence::Results{});
+  put(xid, 1U, 0U, 0U, 0U, 0U, nfs::v4::CompoundReply{.count = 2});
+  if (!results.empty()) {
+    put(callback::Opcode::sequence, callback::Sequence::Results{}, opcode);
   }
-  return plain_xdr(writer.finish());
+  return plain_xdr(writer.finish()) + results;
 }
 
 /// On a starved machine an export can take so long to open that the store goes on without it.
@@ -114,7 +123,9 @@ void ServerRig::start(server::HandoverState saved_state) {
   require(static_cast<bool>(store), "the store opens");
   await_exports(**store);
   service_.emplace(std::move(*store),
-                   server::ServiceOptions{.logger = logger, .lease_time = std::chrono::hours(1)});
+                   server::ServiceOptions{.logger = logger,
+                                          .lease_time = std::chrono::hours(1),
+                                          .longest_wait = std::chrono::milliseconds(1)});
   require(saved_state.state.empty() || service_->restore_state(saved_state),
           "a server takes the last one's state");
   server_.emplace(loop_);
@@ -217,7 +228,7 @@ std::optional<Message> ServerRig::call(Sent& sent) {
     XdrReader reader(bytes_of(record));
     const std::uint32_t xid = reader.get_u32();
     if (!reader.get_bool()) {
-      line.outgoing += as_record(callback_reply(xid));
+      line.outgoing += as_record(callback_reply(xid, reader, callback_results_));
       continue;
     }
     require(xid == sent.xid, "each call gets one reply");

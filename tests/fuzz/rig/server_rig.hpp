@@ -63,6 +63,13 @@ class ServerRig {
 
   void disconnect(std::size_t peer);
   void reload();
+
+  /// What follows the opcode of each callback's last result from now on.
+  void answer_callbacks_with(std::string results) { callback_results_ = std::move(results); }
+
+  /// While there are any, opening an exported file may wait for a recall.
+  bool has_write_delegations() const { return service_->report().write_delegation_count > 0; }
+
   void restart(bool hands_over);
 
   /// A regular file, a directory and a symlink of `rw` come first. Some are stolen from another
@@ -93,6 +100,7 @@ class ServerRig {
   std::uint16_t port_ = 0;
   std::array<Line, kPeers> lines_;
   std::uint32_t last_xid_ = 0;
+  std::string callback_results_ = std::string(4, '\0');
 };
 
 }  // namespace rpcrdma::fuzz
