@@ -41,6 +41,7 @@ void replace_repeatedly(Process& process) {
   SharedFile& model = process.file();
   const std::string name = model.name.data();
   std::string kept;
+  model.is_replaced_on_server = process.on_server();
   for (int version = 1; version <= process.options().operations; version++) {
     const uint32_t opens = model.opens.value();
     const std::string draft = fmt::format("{}.{}", name, version);
@@ -68,24 +69,27 @@ void replace_repeatedly(Process& process) {
   }
 }
 
-void expect_version(Process& process, const Bytes& got, uint32_t least, uint32_t most) {
+// Returns false for an old version that the server may have yet to recall.
+bool expect_version(Process& process, const Bytes& got, uint32_t least, uint32_t most,
+                    bool may_lag) {
   uint32_t version = 0;
   if (got.size() < sizeof version) {
     process.fail(kDataBeforeName, fmt::format("expected one of versions {} to {}, got {} bytes",
                                               least, most, got.size()));
   }
   std::memcpy(&version, got.data(), sizeof version);
-  if (version > most || (version < least && !process.options().allows("old-names"))) {
+  const bool is_old = version < least && !process.options().allows("old-names");
+  if (version > most || (is_old && !may_lag)) {
     process.fail(kNameIsCurrent,
                  fmt::format("expected one of versions {} to {}, got {}", least, most, version));
   }
   process.count(kNameIsCurrent);
   expect_bytes(process, kDataBeforeName, 0, contents_of_version(process.file(), version), got);
+  return !is_old;
 }
 
-void open_current_version(Process& process) {
+bool open_version(Process& process, uint32_t least, bool may_lag) {
   SharedFile& model = process.file();
-  const uint32_t least = model.version_published;
   const auto is_excused = [&](std::string_view weakness) {
     return errno == ESTALE && process.options().allows(weakness) &&
            (model.version_begun > least || process.options().allows("old-names"));
@@ -95,14 +99,29 @@ void open_current_version(Process& process) {
     if (!is_excused("stale-opens")) {
       process.fail_call(kNameOpens);
     }
-    return;
+    return true;
   }
   const uint32_t most = model.version_begun;
   process.count(kNameOpens);
   if (const auto got = file.try_read(IoMethod::kBuffered, 0, kLongestVersion + 1)) {
-    expect_version(process, *got, least, most);
-  } else if (!is_excused("stale-reads")) {
+    return expect_version(process, *got, least, most, may_lag);
+  }
+  if (!is_excused("stale-reads")) {
     process.fail_call();
+  }
+  return true;
+}
+
+// A lease does not hold up a rename on the server, so the recall follows it. Here it must come
+// within the time that tells a slow call from a hang.
+void open_current_version(Process& process) {
+  const uint32_t least = process.file().version_published;
+  const bool is_recalled_late = process.file().is_replaced_on_server && !process.on_server() &&
+                                process.options().allows("leases");
+  const int64_t deadline =
+      monotonic_microseconds() + int64_t{process.options().timeout} * 1'000'000;
+  while (!open_version(process, least, is_recalled_late && monotonic_microseconds() < deadline)) {
+    usleep(1000);
   }
 }
 

@@ -136,7 +136,12 @@ bool OpenFile::try_open(IoMethod method, int extra_flags) {
     words += (flags & flag) != 0 ? word : "";
   }
   process_.note("open {}{}", words, remark_);
-  return (descriptors_.at(slot_of(method)) = open(path_.c_str(), flags, 0644)) >= 0;
+  const bool waits_for_leases = is_on_server_ && process_.options().allows("leases");
+  int& opened = descriptors_.at(slot_of(method));
+  do {
+    opened = open(path_.c_str(), flags, 0644);
+  } while (opened < 0 && errno == EINTR && waits_for_leases);
+  return opened >= 0;
 }
 
 int OpenFile::descriptor(IoMethod method) {

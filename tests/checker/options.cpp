@@ -24,7 +24,7 @@ Each VIEW is the same directory, through another mount.
                       full mixed
   --full-disk         fill the file system, and run the workloads that can bear it
   --avoid LIST        of: locks server-locks signals kills mapped sendfile direct async append
-  --allow LIST        of: stale-reads stale-opens old-names early-renames
+  --allow LIST        of: stale-reads stale-opens old-names early-renames leases
   --keep-going        after a failure, go on with the next phase)";
 
 template <typename Number>
@@ -117,7 +117,7 @@ Options parse_options(int argc, char** argv) {
                {"locks", "server-locks", "signals", "kills", "mapped", "sendfile", "direct",
                 "async", "append"});
   expect_among("--allow", options.allowed,
-               {"stale-reads", "stale-opens", "old-names", "early-renames"});
+               {"stale-reads", "stale-opens", "old-names", "early-renames", "leases"});
   return options;
 }
 

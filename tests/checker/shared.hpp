@@ -99,6 +99,7 @@ struct SharedFile {
   // For each lockable range, the number of shared holders, or -1 for an exclusive one.
   std::array<std::atomic<int>, 8> holders;
   std::atomic<int> winners;
+  std::atomic<bool> is_replaced_on_server;
   std::atomic<uint32_t> version_begun;
   std::atomic<uint32_t> version_published;
   Counter opens;

@@ -56,8 +56,6 @@ start_linux() {
   on server make_export
   on server mount_ext4
   serve_by_linux
-  # The grace period of version 3's lock manager holds up version 4's locks too.
-  on server sh -c 'echo Y >/proc/fs/lockd/nlm_end_grace'
 }
 
 stop_linux() {

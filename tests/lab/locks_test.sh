@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Locks between two of our mounts, Linux's NFSv4.2 client and the server's own processes, on
+# Locks and delegations between two of our mounts, Linux's NFSv4.2 client and the server's own processes, on
 # Soft-RoCE. Each mount is a client of its own to the server, though all are on one guest.
 # shellcheck source=tests/lab/lab.sh
 source "$(dirname "$0")/lab.sh"
@@ -13,11 +13,15 @@ outputs=$lab_dir/client/logs
 
 # set_up LEASE_SECONDS
 set_up() {
-  local ours=proto=rdma,vers=4.2,logfile=/lab/run${mount_log#"$lab_dir"} share=192.0.2.2:$export_dir
   lease=$1
   use_devices rxe rxe
   on server make_export insecure
   serve
+  mount_all
+}
+
+mount_all() {
+  local ours=proto=rdma,vers=4.2,logfile=/lab/run${mount_log#"$lab_dir"} share=192.0.2.2:$export_dir
   on client sh -ec "modprobe --all nfsv4 rpcrdma
     mount --mkdir -t rpcrdma -o $ours $share $first
     mount --mkdir -t rpcrdma -o $ours $share $second
@@ -167,5 +171,52 @@ a_vanished_node_loses_its_locks_after_its_lease() {
   tear_down
 }
 
-run_scenarios counters_end_exact_through_a_cut_link_and_a_restart a_killed_holder_frees_its_lock \
+calls_of_first() {
+  on client ask_status "$first" --json | jq -c '.mounts[0] | {delegations} + (.operations | map_values(.calls))'
+}
+
+# The first mount works with no call, until Linux's client or a program on the server wants a file.
+use_delegations() {
+  local read_all=(sh -c "cat $first/set/*")
+  on server sh -c "mkdir $export_dir/set && cd $export_dir/set && seq 8 | split -l 1 -d && touch ."
+  on client "${read_all[@]}" >/dev/null
+  expect_equal 'the files' "$(on client "${read_all[@]}")" "$(seq 8)"
+  expect_json "$(calls_of_first)" '.delegations == 8' '.OPEN <= 8' '.READ == null'
+  on client sh -c "echo linux >$linux/set/x00 && echo renamed >$linux/new && mv $linux/new $linux/set/x01"
+  on server sh -c "echo server >$export_dir/set/x02"
+  expect_equal 'the changed files' "$(on client cat "$first"/set/x0{0..3})" $'linux\nrenamed\nserver\n4'
+  on client rm -r "$first/set"
+
+  start_locker client holder fcntl "$first/locked" lock write=held stop
+  await_line client holder 'write=held: ok'
+  expect_json "$(calls_of_first)" '.LOCK == null'
+  start_locker client heir fcntl "$linux/locked" try lock
+  await_line client heir 'try: EAGAIN'
+  resume client holder
+  on client await_daemon heir >/dev/null
+
+  # Asking the holder for a file's attributes must not move its time.
+  on client sh -c "exec 3<>$first/dated && echo data >&3 && touch -d @1000 - >&3 && stat $linux/dated" >/dev/null
+  expect_equal 'the time' "$(on server stat -c %Y "$export_dir/dated")" 1000
+  expect_equal 'the lost locks' "$(count_records "$mount_log" lock_lost)" 0
+}
+
+delegations_of_our_server_are_recalled() {
+  set_up 600
+  use_delegations
+  tear_down
+}
+
+delegations_of_linux_are_recalled() {
+  use_devices rxe rxe
+  on server make_export
+  serve_by_linux
+  mount_all
+  use_delegations
+  on client umount "$first" "$second" "$linux"
+  expect_equal 'the delegations that are left' "$(on server sh -c 'grep DELEG /proc/locks || true')" ''
+  on server stop_linux_server
+}
+
+run_scenarios delegations_of_our_server_are_recalled delegations_of_linux_are_recalled counters_end_exact_through_a_cut_link_and_a_restart a_killed_holder_frees_its_lock \
   only_new_locks_wait_for_an_idle_client a_vanished_node_loses_its_locks_after_its_lease

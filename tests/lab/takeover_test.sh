@@ -125,7 +125,6 @@ on_linux() {
   use_devices rxe rxe
   on server make_export
   serve_by_linux
-  on server sh -c 'echo Y >/proc/fs/lockd/nlm_end_grace'
   replace_workers
   large_writes_outlive_a_worker
   copy_threads_serve_several_readers

@@ -138,6 +138,8 @@ start_linux_server() {
 # Without this, a version 4 server opens no file for its first 90 s.
 end_linux_grace() {
   echo Y >/proc/fs/nfsd/v4_end_grace
+  # The grace period of version 3's lock manager holds up version 4's locks and delegations too.
+  echo Y >/proc/fs/lockd/nlm_end_grace
 }
 
 stop_linux_server() {

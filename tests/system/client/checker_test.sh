@@ -19,6 +19,7 @@ mount_twice() {
   checker+=("$mount_dir" "$second_dir" --server "$export_dir")
   # Version 3 has no locks between nodes, and its server does not know that a file is open.
   [[ -z $version_option ]] || checker+=(--avoid locks --allow stale-reads)
+  [[ -n $version_option ]] || checker+=(--allow leases)
 }
 
 # Also on version 3.

@@ -242,18 +242,18 @@ EOF
 
 # Also on version 3.
 test_an_open_gets_the_file_that_has_the_name_now() {
-  start_server
-  mount_export proto=softrdma,actimeo=600
+  two_mounts actimeo=600
   scenario <<'EOF'
 put(disk, b'0')
 for number in range(1, 20):
     held = os.open(here, os.O_RDONLY)
-    os.link(disk, f'{disk}.{number}')
-    put(disk + '.new', b'%d' % number)
-    os.rename(disk + '.new', disk)
+    os.link(there, f'{there}.{number}')
+    put(there + '.new', b'%d' % number)
+    os.rename(there + '.new', there)
     expect('the file', get(here), b'%d' % number)
     expect('the file that was open', get(f'/proc/self/fd/{held}'), b'%d' % (number - 1))
 EOF
+  unmount_export "$second_dir"
 }
 
 # Also on version 3.

@@ -13,7 +13,7 @@ read -ra extra_options <<<"${RPCRDMA_CHECKER_OPTIONS-}"
 # The checker uses the mount as a container would: through a bind mount in another namespace.
 # Also on version 3.
 test_kills_and_upgrades_break_no_promise() {
-  local checker status=0 options=() own_options=()
+  local checker status=0 options=(--allow leases) own_options=()
   need python3
   two_mounts "${RPCRDMA_MOUNT_OPTIONS-}"
   [[ -z $version_option ]] || options=(--avoid locks --allow stale-reads) own_options=(--no-locks)

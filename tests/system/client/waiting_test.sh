@@ -15,7 +15,7 @@ declare -A waiters=()
 ready_waiters() {
   local name
   for name in "$@"; do
-    truncate --size=4096 "$export_dir/$name"
+    truncate --size=128K "$export_dir/$name" # A small file would be read with its OPEN.
     waiter "${name%.*}" "$mount_dir/$name" >"logs/$name" 2>&1 &
     waiters[$name]=$!
   done
@@ -24,13 +24,15 @@ ready_waiters() {
   done
 }
 
-# release_waiters NAME...: returns once the mount has a call for each.
+# release_waiters NAME...: returns once the mount has a call for each, beside those that
+# return its delegations.
 release_waiters() {
-  local name
+  local name returns
+  returns=$(mount_answers_with .waiting)
   for name in "$@"; do
     kill -CONT "${waiters[$name]}"
   done
-  wait_until 'their calls to wait' mount_is ".waiting >= $#"
+  wait_until 'their calls to wait' mount_is ".waiting >= $returns + $#"
 }
 
 # strand NAME...: leaves each waiting for a server that has crashed.

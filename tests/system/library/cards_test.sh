@@ -61,7 +61,8 @@ await_next() {
 run_the_checker_and_idle() {
   mkdir "$second_dir"
   mount_card '' "$second_dir"
-  concurrency_checker --passes 1 --operations 25 "$mount_dir" "$second_dir" --server "$export_dir" |
+  concurrency_checker --passes 1 --operations 25 "$mount_dir" "$second_dir" --server "$export_dir" \
+    --allow leases |
     tail -n 1
   sleep 60
   expect_count "$mount_log" closed 0
