@@ -306,8 +306,9 @@ void Opens::close(OpenState number) {
   const OpenPtr& open = entry.mapped();
   by_file_.erase({open->file, number});
   if (is_current(open->stateid)) {
-    const bool is_covered = delegations_.is_trusted(open->file, open->access);
-    releases_.close(open, is_covered ? Releases::kAtLeisure : Releases::kSoon);
+    const bool can_wait = (open->access & wire::kShareWrite) == 0 ||
+                          delegations_.is_trusted(open->file, open->access);
+    releases_.close(open, can_wait ? Releases::kAtLeisure : Releases::kSoon);
   }
   if (!is_open(open->file)) {
     delegations_.note_closed(open->file);

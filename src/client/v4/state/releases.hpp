@@ -19,7 +19,7 @@ class Releases {
   // How long a release may wait for others.
   static constexpr Duration kAtOnce{};
   static constexpr Duration kSoon = std::chrono::milliseconds(5);
-  /// For state that stands in nobody's way, since the file's delegation would be recalled first.
+  /// For state that nobody waits for: an open for reading, or what a recall would hasten.
   static constexpr Duration kAtLeisure = std::chrono::seconds(1);
 
   /// `on_returned` runs once the server no longer has a delegation.
