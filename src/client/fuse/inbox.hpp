@@ -1,10 +1,11 @@
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "client/fuse/device/fuse_device.hpp"
 #include "client/fuse/device/kernel_request.hpp"
-#include "client/journal/journal.hpp"
+#include "client/journal/write_slab.hpp"
 
 namespace rpcrdma::mount {
 
@@ -23,8 +24,17 @@ class Inbox {
 
   explicit Inbox(client::Journal& journal) noexcept : journal_(journal) {}
 
-  /// Where to read a request. There is a buffer for each that is read at the same time.
-  std::span<std::byte> buffer(std::size_t index = 0);
+  /// Where to read a request.
+  struct Place {
+    std::span<const iovec> parts() const noexcept { return std::span(all).first(count); }
+
+    std::array<iovec, 3> all{};
+    std::size_t count = 0;
+  };
+
+  /// There is a buffer for each request that is read at the same time. While writes come, the first
+  /// has the room of a WriteSlab in the place where a WRITE's data begins.
+  Place place(std::size_t index = 0);
 
   /// Frees the buffers beyond the first `count`.
   void keep_buffers(std::size_t count) { slots_.resize(std::min(count, slots_.size())); }
@@ -43,10 +53,12 @@ class Inbox {
     client::Record saved;
   };
 
+  void prepare_slab(const KernelRequest& request);
   Item save(const KernelRequest& request, Buffer data);
 
   client::Journal& journal_;
   std::vector<Slot> slots_;
+  client::WriteSlab slab_{journal_};
 };
 
 }  // namespace rpcrdma::mount

@@ -9,13 +9,13 @@ void RequestReader::prepare(bool is_short_of_memory) {
   slots_.resize(std::clamp<std::size_t>(large_writes_, 1, most));
   inbox_.keep_buffers(slots_.size());
   for (std::size_t index = 0; index < slots_.size(); ++index) {
-    slots_[index] = {index, inbox_.buffer(index)};
+    slots_[index] = {index, inbox_.place(index)};
   }
 }
 
 RequestReader::Queue RequestReader::read() {
   const auto read_one = [this](std::size_t index) {
-    slots_[index].received = device_.read(slots_[index].buffer);
+    slots_[index].received = device_.read(slots_[index].place.parts());
   };
   if (slots_.size() == 1) {
     read_one(0);
@@ -26,7 +26,7 @@ RequestReader::Queue RequestReader::read() {
       std::ranges::any_of(slots_, [](const Slot& slot) { return slot.received.ended; });
   std::erase_if(slots_, [](const Slot& slot) { return slot.received.size == 0; });
   std::ranges::sort(slots_, std::greater(), [](const Slot& slot) {
-    return load_struct<fuse_in_header>(slot.buffer).unique;
+    return static_cast<const fuse_in_header*>(slot.place.all[0].iov_base)->unique;
   });
   if (slots_.empty()) {
     large_writes_ = 0;

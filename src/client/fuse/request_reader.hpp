@@ -29,7 +29,7 @@ class RequestReader {
  private:
   struct Slot {
     std::size_t index = 0;  ///< Of the inbox's buffer.
-    std::span<std::byte> buffer;
+    Inbox::Place place;
     FuseDevice::Received received;
   };
 

@@ -1,6 +1,7 @@
 #include "client/io/extent_map.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 namespace rpcrdma::client {
@@ -123,6 +124,21 @@ void ExtentMap::collect(ByteRange range, PooledVector<Extent>& found) const {
   }
 }
 
+/// The first of these adjacent extents whose data does not follow on in the same cell of the arena.
+ExtentMap::Map::iterator ExtentMap::end_in_memory(Map::iterator first, Map::iterator after) {
+  const Extent& head = first->second;
+  const Arena* const arena =
+      head.origin.journal != nullptr ? head.origin.journal->arena() : nullptr;
+  return std::find_if_not(std::next(first), after, [&](const auto& item) {
+    const Extent& piece = item.second;
+    return arena != nullptr &&
+           std::bit_cast<std::uintptr_t>(piece.data.data()) -
+                   std::bit_cast<std::uintptr_t>(head.data.data()) ==
+               piece.offset - head.offset &&
+           arena->is_in_one_cell(head.data, piece.range().end - head.offset);
+  });
+}
+
 std::optional<Extent> ExtentMap::take_run(std::size_t max_size,
                                           const std::function<bool(ByteRange)>& blocked) {
   const auto first = std::ranges::find_if(
@@ -143,18 +159,32 @@ std::optional<Extent> ExtentMap::take_run(std::size_t max_size,
     after = last;
     range.end = last->first;
   }
+  // A run ends where its memory does, if that saves the copy of much of it or of the next run.
+  if (const auto next = end_in_memory(first, after);
+      next != after && !first->second.is_append() &&
+      (next->first - range.begin >= max_size / 4 ||
+       std::prev(end_in_memory(next, after))->second.range().end - next->first >= max_size / 2)) {
+    after = next;
+    range.end = next->first;
+  }
   range.end = std::min(range.end, range.begin + max_size);
 
   Extent run = first->second.share(range);
   run.origin = first->second.origin;
   if (run.range().end < range.end) {
-    run.data = allocate_like(run, range.end - range.begin);
-    run.allocated = run.data.size();
+    const std::size_t size = range.end - range.begin;
+    const bool is_in_place = end_in_memory(first, after) == after;
+    run.data = is_in_place ? Buffer::wrap({run.data.data(), size}, [kept = run.data.share()] {})
+                           : allocate_like(run, size);
+    run.allocated = size;
     for (auto piece = first; piece != after; ++piece) {
       run.may_continue = piece->second.may_continue;
       run.origin.order = std::max(run.origin.order, piece->second.origin.order);
-      const std::size_t size = std::min(piece->second.data.size(), range.end - piece->first);
-      std::copy_n(piece->second.data.data(), size, run.data.data() + (piece->first - range.begin));
+      if (!is_in_place) {
+        std::copy_n(piece->second.data.data(),
+                    std::min(piece->second.data.size(), range.end - piece->first),
+                    run.data.data() + (piece->first - range.begin));
+      }
     }
   }
   run.save();

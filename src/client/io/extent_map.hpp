@@ -50,7 +50,7 @@ struct Extent {
   Record saved;
 };
 
-/// Extents that do not overlap. None keeps alive more than twice its own size.
+/// Extents that do not overlap. None keeps alive more than twice its own size, or else a WriteSlab.
 ///
 /// When an extent is cut or joined, the new pieces are saved before the old record is erased.
 class ExtentMap {
@@ -87,6 +87,7 @@ class ExtentMap {
   using Map = PooledMap<std::uint64_t, Extent>;
 
   Map::const_iterator first_ending_after(std::uint64_t offset) const;
+  static Map::iterator end_in_memory(Map::iterator first, Map::iterator after);
   void insert(Extent extent);
 
   Map extents_;

@@ -52,6 +52,12 @@ class Arena {
   /// None unless the bytes are from allocate().
   std::optional<std::uint64_t> location_of(const Buffer& data) const;
 
+  /// Whether so many bytes from the start of `data` lie in one cell, as a record's data must.
+  bool is_in_one_cell(const Buffer& data, std::size_t size) const {
+    const std::optional<std::uint64_t> location = large_->location_of(data.data());
+    return location && large_->find(*location, size);
+  }
+
   /// The same bytes as a registered() buffer, from which RDMA sends with no copy. Each range costs
   /// a registration, so it is empty unless they lie in the first `limit` bytes. It does not keep
   /// the bytes from being reused: hold `data` until the call that carries it is settled.

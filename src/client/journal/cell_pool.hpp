@@ -63,13 +63,13 @@ class CellPool {
   /// free more.
   bool trim();
 
+  /// The cell that holds all of those bytes, and where in it they start.
+  std::optional<std::pair<Cell, std::byte*>> find(std::uint64_t location, std::size_t size);
+
   // For a successor, in this order, before anything is taken.
 
   /// Maps what the file holds, and gives every cell that was ever taken.
   std::vector<Cell> map_existing();
-
-  /// The cell that holds all of those bytes, and where in it they start.
-  std::optional<std::pair<Cell, std::byte*>> find(std::uint64_t location, std::size_t size);
 
   /// Frees every cell but those for which `is_used` holds.
   void keep_only(const Function<bool(const std::byte*)>& is_used);

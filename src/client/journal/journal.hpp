@@ -47,6 +47,7 @@ enum class RecordKind : std::uint8_t {
   mount_point_dentry,
   delegation,
   deferred_change,
+  write_slab,
 };
 
 class Journal;

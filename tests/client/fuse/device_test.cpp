@@ -71,22 +71,24 @@ struct AwaitingChannel final : FuseChannel {
   std::set<std::uint64_t> awaited;
 };
 
+std::size_t read_a_write(Inbox& inbox, std::uint64_t unique, std::uint32_t size,
+                         std::size_t index = 0) {
+  std::string bytes = request_bytes(FUSE_WRITE, bytes_of(fuse_write_in{.size = size}) +
+                                                    std::string(size, static_cast<char>(unique)));
+  bytes.replace(offsetof(fuse_in_header, unique), sizeof unique, bytes_of(unique));
+  scatter(bytes, inbox.place(index));
+  return bytes.size();
+}
+
 TEST(Inbox, ASuccessorFindsEachUnansweredRequestOnce) {
   client::TestJournal first;
   Inbox inbox(first.journal);
   AwaitingChannel channel;
-  const auto read_write = [&](std::uint64_t unique, std::uint32_t size, std::size_t index = 0) {
-    std::string bytes = request_bytes(FUSE_WRITE, bytes_of(fuse_write_in{.size = size}) +
-                                                      std::string(size, static_cast<char>(unique)));
-    bytes.replace(offsetof(fuse_in_header, unique), sizeof unique, bytes_of(unique));
-    std::memcpy(inbox.buffer(index).data(), bytes.data(), bytes.size());
-    return bytes.size();
-  };
-  const auto answered = inbox.take(channel, read_write(2, 10));
-  const auto whole_buffer = inbox.take(channel, read_write(4, 1 << 20));
-  const auto small = inbox.take(channel, read_write(6, 10));
-  read_write(10, 7);  // The process dies as two threads return from read(2).
-  read_write(8, 5000, 1);
+  const auto answered = inbox.take(channel, read_a_write(inbox, 2, 10));
+  const auto whole_buffer = inbox.take(channel, read_a_write(inbox, 4, 1 << 20));
+  const auto small = inbox.take(channel, read_a_write(inbox, 6, 10));
+  read_a_write(inbox, 10, 7);  // The process dies as two threads return from read(2).
+  read_a_write(inbox, 8, 5000, 1);
   channel.awaited = {4, 6, 8, 10};
 
   client::TestJournal next(first.snapshot());
@@ -97,6 +99,46 @@ TEST(Inbox, ASuccessorFindsEachUnansweredRequestOnce) {
                        std::ranges::count(item.data.bytes(), static_cast<std::byte>(unique)));
   }
   EXPECT_EQ(found, (decltype(found){{4, 1 << 20}, {6, 10}, {8, 5000}, {10, 7}}));
+}
+
+TEST(Inbox, SuccessiveWritesMakeOneRunWithNoCopy) {
+  constexpr std::uint32_t kSize = 128 << 10;
+  client::TestJournal first;
+  Inbox inbox(first.journal);
+  AwaitingChannel channel;
+  client::ExtentMap queued;
+  std::vector<const std::byte*> places;
+  const auto writer = std::make_shared<const client::Caller>();
+  for (std::uint64_t index = 0; index < 9; ++index) {
+    Buffer data = inbox.take(channel, read_a_write(inbox, 2 * index, kSize)).value().data;
+    places.push_back(data.data());
+    client::Extent extent{index * kSize, std::move(data), writer};
+    extent.origin.journal = &first.journal;
+    queued.overwrite(std::move(extent));
+  }
+  const auto never = [](nfs::ByteRange) { return false; };
+  EXPECT_EQ(queued.take_run(1 << 20, never).value().data.size(), kSize);
+  const client::Extent run = queued.take_run(1 << 20, never).value();
+  EXPECT_EQ(run.data.data(), places[1]);
+  EXPECT_EQ(std::ranges::count(run.data.bytes().last(kSize), std::byte{16}), kSize);
+  EXPECT_EQ(run.data.size(), 8 * kSize);
+}
+
+TEST(Inbox, ASuccessorFindsAWriteThatIsInTheSlabInWholeOrInPart) {
+  for (const std::uint32_t size : {1U, 30'000U, 1'020'000U}) {
+    client::TestJournal first;
+    Inbox inbox(first.journal);
+    AwaitingChannel channel;
+    for (const std::uint64_t unique : {2U, 4U}) {
+      ASSERT_TRUE(inbox.take(channel, read_a_write(inbox, unique, 50'000)));
+    }
+    read_a_write(inbox, 6, size);
+    channel.awaited = {6};
+    client::TestJournal next(first.snapshot());
+    const std::vector<Inbox::Item> items = Inbox(next.journal).inherit(channel);
+    ASSERT_EQ(items.size(), 1U);
+    EXPECT_EQ(std::ranges::count(items[0].data.bytes(), std::byte{6}), size);
+  }
 }
 
 TEST(FuseReplies, AListingHoldsOnlyWholeEntries) {

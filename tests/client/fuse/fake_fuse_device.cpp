@@ -65,7 +65,7 @@ int FakeFuseDevice::write(std::span<const iovec> parts) {
 }
 
 void FakeFuseDevice::deliver(const std::string& request) {
-  std::memcpy(mount_->inbox.buffer().data(), request.data(), request.size());
+  scatter(request, mount_->inbox.place());
   if (std::optional<Inbox::Item> item = mount_->inbox.take(*this, request.size())) {
     dispatch(*mount_, std::move(*item));
   }

@@ -17,6 +17,13 @@
 
 namespace rpcrdma::mount {
 
+/// Does what readv(2) does.
+inline void scatter(std::string_view bytes, const Inbox::Place& place) {
+  for (const iovec& part : place.parts()) {
+    bytes.remove_prefix(bytes.copy(static_cast<char*>(part.iov_base), part.iov_len));
+  }
+}
+
 using client::Async;
 using client::AsyncResult;
 using client::NodeId;

@@ -59,6 +59,37 @@ expect('whether the file is whole', get(disk) == data, True)
 EOF
 }
 
+test_streams_of_middling_writes_outlive_workers() {
+  start_server
+  mount_export proto=softrdma
+  scenario "${RPCRDMA_KILLS:-8}" <<'EOF'
+data, done, wrong = os.urandom(6 << 20), threading.Event(), []
+
+def write(name, size):
+    while not done.is_set():
+        file = os.open(here + name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+        for offset in range(0, len(data), size):
+            os.write(file, data[offset:offset + size])
+        os.close(file)
+        if get(disk + name) != data:
+            wrong.append(name)
+
+writers = [threading.Thread(target=write, args=way, daemon=True) for way in (('a', 128 << 10), ('b', 50001))]
+for writer in writers:
+    writer.start()
+for _ in range(int(sys.argv[1])):
+    before = status()['pid']
+    wait_until('more calls', lambda: status().get('calls', 0) > 10)
+    os.kill(before, signal.SIGKILL)
+    wait_until('a successor', lambda: status().get('pid', before) != before)
+expect('whether each still writes', [writer.is_alive() for writer in writers], [True, True])
+done.set()
+for writer in writers:
+    writer.join()
+expect('the files that were wrong', wrong, [])
+EOF
+}
+
 # The server runs each call while the mount is stopped, so the worker dies with the reply unread.
 # Also on version 3.
 test_a_call_that_has_run_does_not_run_again() {

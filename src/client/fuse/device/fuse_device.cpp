@@ -33,8 +33,10 @@ void FuseDevice::adopt(UniqueFd descriptor) {
   ::fcntl(descriptor_.get(), F_SETFL, ::fcntl(descriptor_.get(), F_GETFL) | O_NONBLOCK);
 }
 
-FuseDevice::Received FuseDevice::read(std::span<std::byte> buffer) const {
-  const ssize_t size = ::read(descriptor_.get(), buffer.data(), buffer.size());
+FuseDevice::Received FuseDevice::read(std::span<const iovec> parts) const {
+  const ssize_t size =
+      parts.size() == 1 ? ::read(descriptor_.get(), parts[0].iov_base, parts[0].iov_len)
+                        : ::readv(descriptor_.get(), parts.data(), static_cast<int>(parts.size()));
   if (size > 0) {
     return {static_cast<std::size_t>(size)};
   }

@@ -45,8 +45,8 @@ class FuseDevice final : public FuseChannel {
   void close() noexcept { descriptor_.reset(); }
   int descriptor() const noexcept { return descriptor_.get(); }
 
-  /// Reads one request. The buffer must have room for the largest WRITE.
-  Received read(std::span<std::byte> buffer) const;
+  /// Reads one request. The parts together must have room for the largest WRITE.
+  Received read(std::span<const iovec> parts) const;
   bool has_ended() const;
 
  private:
