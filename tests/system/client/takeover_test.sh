@@ -94,7 +94,7 @@ EOF
 # Also on version 3.
 test_a_call_that_has_run_does_not_run_again() {
   start_server
-  mount_export proto=tcp,actimeo=600
+  mount_export proto=tcp,actimeo=600,delegations=0 # A stopped mount would return none.
   scenario <<'EOF'
 def stop(pid):
     os.kill(pid, signal.SIGSTOP)

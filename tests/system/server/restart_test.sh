@@ -83,17 +83,20 @@ test_v4_work_and_locks_go_on_through_restarts() {
   unmount_export "$second_dir"
 }
 
-# lose_lock_to STEP...: those of a local program, which takes the lock between two servers.
+# lose_lock_to lock|delegation STEP...: what holds the lock, and the steps of a local program, which
+# takes the lock between two servers.
 lose_lock_to() {
+  local options=proto=softrdma,vers=4.2
+  [[ $1 == delegation ]] || options+=,delegations=0
   start_server
-  mount_export proto=softrdma,vers=4.2
+  mount_export "$options"
   hold_lock write=late sync
   stop_server
-  locker fcntl "$export_dir/held" lock "$@" >/dev/null &
+  locker fcntl "$export_dir/held" lock "${@:2}" >/dev/null &
   thief=$!
   wait_until 'the local program to have had the lock' is_stopped "$thief"
   start_server
-  expect_json "$(await_record "$server_log" lock_revoked)" ".inode == \"$(stat -c %i "$export_dir/held")\""
+  expect_json "$(await_record "$server_log" "$1_revoked")" ".inode == \"$(stat -c %i "$export_dir/held")\""
   ls "$mount_dir" >/dev/null
   await_record "$mount_log" lock_lost >/dev/null
   expect_holder_meets 'EIO EIO'
@@ -102,8 +105,9 @@ lose_lock_to() {
   expect_equal 'a new attempt' "$(locker fcntl "$mount_dir/held" lock read | xargs)" 'lock: ok read: local'
 }
 
-test_a_lock_that_is_taken_in_between_is_reported_lost() { lose_lock_to stop write=local; }
-test_a_lock_that_is_used_in_between_is_reported_lost() { lose_lock_to write=local unlock stop; }
+test_a_lock_that_is_taken_in_between_is_reported_lost() { lose_lock_to lock stop write=local; }
+test_a_lock_that_is_used_in_between_is_reported_lost() { lose_lock_to lock write=local unlock stop; }
+test_a_delegated_lock_that_is_taken_in_between_is_reported_lost() { lose_lock_to delegation stop write=local; }
 
 test_after_a_damaged_handover_clients_reclaim() {
   start_server

@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
-# The daemon's status shows what its NFSv4 clients hold.
+# The daemon's status shows what its NFSv4 clients hold. A lock under a delegation is not the server's to
+# show, so these mounts ask for none.
 # shellcheck source=tests/system/harness.sh
 source "$(dirname "$0")/../harness.sh"
 
 test_a_client_its_open_and_its_lock_are_listed() {
   local status
   start_server
-  mount_export vers=4.2,proto=softrdma
+  mount_export vers=4.2,proto=softrdma,delegations=0
   exec 8>"$mount_dir/held"
   flock 8
   status=$(ask_status --json)
@@ -22,7 +23,7 @@ test_a_client_its_open_and_its_lock_are_listed() {
 
 test_a_reload_that_bars_a_client_ends_its_lock() {
   start_server
-  mount_export vers=4.2,proto=tcp
+  mount_export vers=4.2,proto=tcp,delegations=0
   exec 8>"$mount_dir/held"
   flock 8
   cp exports exports.before

@@ -112,7 +112,7 @@ class Locks final : public LockOps {
   bool lock_locally(Holder& holder, const OpenPtr& through, RangeLock lock);
   Async<void> claim_in_turn(const Caller& task, HolderPtr holder);
   AsyncResult<void> claim(const Caller& caller, HolderPtr holder);
-  Async<bool> send_claims(const Caller& caller, const HolderPtr& holder);
+  Async<bool> send_claims(const Caller& caller, const HolderPtr& claimant);
   Async<bool> is_still_delegated(const Caller& caller, const FileHandle& file);
 
   Session& session_;
