@@ -50,10 +50,12 @@ void StateManager::delegate_through(storage::LeaseTable& leases) {
     const TimePoint now = std::chrono::steady_clock::now();
     change([&](state::Tables& tables) { state::recall_lease(tables, holder, cause, now); });
   });
-  change([&](state::Tables& tables) {
-    leases_ = &leases;
-    tables.break_time = leases.break_time();
-  });
+
+  // Not by change(), which would log a grace period that a handover may yet cancel.
+  const std::lock_guard lock(mutex_);
+  leases_ = &leases;
+  tables_.break_time = leases.break_time();
+  publish_summary();
 }
 
 void StateManager::publish_summary() {
