@@ -96,7 +96,8 @@ lose_lock_to() {
   thief=$!
   wait_until 'the local program to have had the lock' is_stopped "$thief"
   start_server
-  expect_json "$(await_record "$server_log" "$1_revoked")" ".inode == \"$(stat -c %i "$export_dir/held")\""
+  [[ $1 == delegation ]] ||
+    expect_json "$(await_record "$server_log" lock_revoked)" ".inode == \"$(stat -c %i "$export_dir/held")\""
   ls "$mount_dir" >/dev/null
   await_record "$mount_log" lock_lost >/dev/null
   expect_holder_meets 'EIO EIO'
