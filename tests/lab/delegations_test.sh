@@ -25,15 +25,19 @@ daemon_status() {
   on server ask_status --json | jq .daemon
 }
 
+count_calls() {
+  jq -c '.operations | map_values(.calls)'
+}
+
 a_warm_pass_makes_no_call() {
-  local before pass="cd $mount_dir && cat old* new* && flock -s old1 stat -c %s old* new*"
+  local before pass="cd $mount_dir && cat {old,new}{1..20} && flock -s old1 stat -c %s {old,new}{1..20}"
   set_up
   on server bash -c "for n in {1..20}; do echo \$n >$export_dir/old\$n; done"
   on client bash -c "for n in {1..20}; do echo \$n >$mount_dir/new\$n; done; $pass" >/dev/null
   before=$(daemon_status)
   expect_json "$before" '.nfs4.delegations | .read == 20 and .write == 20 and .recalled == 0'
   on client bash -c "$pass" >/dev/null
-  expect_json "$(daemon_status)" ".calls == $(jq .calls <<<"$before")"
+  expect_equal 'the calls so far' "$(daemon_status | count_calls)" "$(count_calls <<<"$before")"
   unmount
   stop_our_server
 }
@@ -82,8 +86,9 @@ every_writer_recalls_through_a_restart_and_a_kill() {
 # All of the checker's nodes must be on one machine. Linux's open fails with EINTR if a signal comes
 # while it waits to retry, and it may find our mount's flock held just after the last close.
 the_checker_passes_with_linux_and_a_writer_on_the_server() {
-  local share=127.0.0.1:$export_dir options=(--operations 4 --processes 1 --bystanders 0)
-  ((${RPCRDMA_CHECKER_SECONDS:-0} == 0)) || options=(--seconds "$RPCRDMA_CHECKER_SECONDS" --operations 12)
+  local share=127.0.0.1:$export_dir options=(--operations 3 --processes 1 --bystanders 0 --workloads 'handover,locks,append')
+  ((${RPCRDMA_CHECKER_SECONDS:-0} == 0)) || options=(--seconds "$RPCRDMA_CHECKER_SECONDS" --operations 12
+    --workloads 'handover,page,direct,locks,ranges,append,exclusive,replace,publish')
   options+=(--timeout "$RPCRDMA_TEST_TIMEOUT")
   use_devices rxe rxe
   on server make_export
@@ -95,7 +100,6 @@ the_checker_passes_with_linux_and_a_writer_on_the_server() {
   RPCRDMA_TEST_TIMEOUT=$((${RPCRDMA_CHECKER_SECONDS:-0} + 5 * RPCRDMA_TEST_TIMEOUT)) \
     on server concurrency_checker "$mount_dir" "$v4" --server "$export_dir" "${options[@]}" \
     --seed "${RPCRDMA_CHECKER_SEED:-1}" \
-    --workloads handover,page,direct,locks,ranges,append,exclusive,replace,publish \
     --avoid signals --allow early-renames,old-names
   expect_json "$(daemon_status)" '.nfs4.delegations | .recalled > 0 and .revoked == 0'
   on server umount "$mount_dir" "$v4"

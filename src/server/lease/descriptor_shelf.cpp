@@ -50,11 +50,12 @@ std::vector<int> receive_rights(int socket) {
   return numbers;
 }
 
+constexpr long kCloseRange = 436;
+constexpr int kFirstOwn = 3;
+
 /// Gives this thread a table of its own, with only `socket` and the standard streams in it.
 bool leave_shared_table(int socket) {
-  constexpr long kCloseRange = 436;
   constexpr unsigned kUnshare = 2;
-  constexpr int kFirstOwn = 3;
   return ::syscall(kCloseRange, socket + 1, ~0U, kUnshare) == 0 &&
          (socket <= kFirstOwn || ::syscall(kCloseRange, kFirstOwn, socket - 1, 0) == 0);
 }
@@ -76,12 +77,17 @@ std::unique_ptr<DescriptorShelf> DescriptorShelf::open(const ShelfChannel& chann
     return nullptr;
   }
   shelf->job_ = std::move(*job);
-  bool has_own_table = false;
+  bool& has_own_table = shelf->has_own_table_;
   shelf->run([&] { has_own_table = channel.inner && leave_shared_table(channel.inner.get()); });
   return has_own_table ? std::move(shelf) : nullptr;
 }
 
 DescriptorShelf::~DescriptorShelf() {
+  // A thread counts as ended before the kernel has closed its files, and the next server needs
+  // them.
+  if (has_own_table_) {
+    run([] { ::syscall(kCloseRange, kFirstOwn, ~0U, 0); });
+  }
   {
     const std::lock_guard lock(mutex_);
     is_stopping_ = true;
@@ -132,15 +138,23 @@ std::vector<int> DescriptorShelf::put(std::span<const int> descriptors,
   return numbers;
 }
 
-UniqueFd DescriptorShelf::copy(int number) {
-  run([&] { send_rights(channel_.inner.get(), {&number, 1}); });
+UniqueFd DescriptorShelf::receive_one() const {
   const std::vector<int> received = receive_rights(channel_.outer.get());
   return UniqueFd(received.empty() ? -1 : received.front());
 }
 
-void DescriptorShelf::close(int number) {
-  run([&] { ::syscall(SYS_close, number); });
+UniqueFd DescriptorShelf::copy(int number) {
+  run([&] { send_rights(channel_.inner.get(), {&number, 1}); });
+  return receive_one();
+}
+
+UniqueFd DescriptorShelf::take(int number) {
+  run([&] {
+    send_rights(channel_.inner.get(), {&number, 1});
+    ::syscall(SYS_close, number);
+  });
   --size_;
+  return receive_one();
 }
 
 }  // namespace rpcrdma::storage

@@ -23,7 +23,7 @@ struct ShelfChannel {
 
 /// Keeps files open outside the process's descriptor table, in that of a thread of its own, so that
 /// idle leases take no descriptor from connections and calls. RLIMIT_NOFILE bounds each table.
-/// One thread at a time may use it. No call waits for a disk.
+/// One thread at a time may use it. Only the destructor waits for a disk.
 class DescriptorShelf {
  public:
   /// SCM_MAX_FD.
@@ -42,18 +42,22 @@ class DescriptorShelf {
 
   /// Another descriptor for the same open file. None if the process has no room for it.
   UniqueFd copy(int number);
-  void close(int number);
+
+  /// The same, and the shelf closes its own.
+  UniqueFd take(int number);
 
  private:
   explicit DescriptorShelf(const ShelfChannel& channel) : channel_(channel) {}
 
   void serve();
+  UniqueFd receive_one() const;
 
   /// Runs `work` on the shelf's thread, and waits for it.
   void run(const Task& work);
 
   const ShelfChannel& channel_;
   std::size_t size_ = 0;
+  bool has_own_table_ = false;
 
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -77,14 +77,15 @@ void LeaseDescriptors::settle(KernelLease& lease) {
 }
 
 SharedFd LeaseDescriptors::remove(KernelLease& lease) {
-  SharedFd descriptor = fetch(lease);
-  by_place_.erase(place_of(lease.table, lease.number));
+  UniqueFd taken = lease.table != 0 ? shelves_[lease.table - 1]->take(lease.number) : UniqueFd();
+  forget(lease);
+  SharedFd lent = fetch(lease);
+  return lent || !taken ? lent : std::make_shared<const UniqueFd>(std::move(taken));
+}
+
+void LeaseDescriptors::forget(KernelLease& lease) {
+  by_place_.erase(place_of(lease.table, std::exchange(lease.number, -1)));
   at_hand_.erase(lease.serial);
-  if (lease.table != 0) {
-    shelves_[lease.table - 1]->close(lease.number);
-  }
-  lease.number = -1;
-  return descriptor;
 }
 
 SharedFd LeaseDescriptors::fetch(KernelLease& lease) {

@@ -33,6 +33,9 @@ class LeaseDescriptors {
   /// Returns its descriptor, so that the caller makes the last close, which may block.
   SharedFd remove(KernelLease& lease);
 
+  /// The same, except that a shelf keeps its descriptor until it is destroyed.
+  void forget(KernelLease& lease);
+
   /// Null if the process is out of descriptors.
   SharedFd fetch(KernelLease& lease);
 

@@ -48,7 +48,8 @@ bool LeaseMarks::add(std::uint64_t ino, bool keeps_earlier) {
 void LeaseMarks::remove(std::uint64_t ino) {
   const std::lock_guard lock(mutex_);
   std::uint8_t& count = counts_[ino % kMarks];
-  if (count != UINT8_MAX && --count == 0 && is_tidy_) {
+  count = count == UINT8_MAX ? count : static_cast<std::uint8_t>(count - 1);
+  if (count == 0 && is_tidy_) {
     write_mark(ino % kMarks, 0);
   }
 }

@@ -158,6 +158,17 @@ void LeaseMonitor::end(KernelLease& lease) {
   }
 }
 
+void LeaseMonitor::abandon(KernelLease& lease) {
+  std::unique_lock lock(mutex_);
+  if (const std::lock_guard lease_lock(lease.mutex);
+      lease.watch >= 0 && lease.table != 0 && !lease.is_duplicated) {
+    by_watch_.erase(std::exchange(lease.watch, -1));
+    descriptors_.forget(lease);
+  }
+  lock.unlock();
+  end(lease);
+}
+
 SharedFd LeaseMonitor::descriptor(KernelLease& lease) {
   if (const std::lock_guard lease_lock(lease.mutex); SharedFd lent = lease.lent.lock()) {
     return lent;

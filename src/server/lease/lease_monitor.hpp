@@ -30,6 +30,9 @@ class LeaseMonitor {
   ErrnoOr<void> take(KernelLease& lease, Inode& file, Access access);
   void end(KernelLease& lease);
 
+  /// The same for a server that is stopping. Leases on the shelves end together, with the monitor.
+  void abandon(KernelLease& lease);
+
   /// Null if the lease has ended, or the process is out of descriptors.
   SharedFd descriptor(KernelLease& lease);
 

@@ -134,7 +134,7 @@ ErrnoOr<Inode> LeaseTable::find_leased(const NfsCaller& caller, HandleView handl
 
 void LeaseTable::recall_through(Recaller recaller) {
   const std::lock_guard lock(recaller_mutex_);
-  is_serving_ = static_cast<bool>(recaller);
+  is_stopping_ = !recaller;
   recaller_ = std::move(recaller);
 }
 
@@ -165,9 +165,13 @@ void LeaseTable::recall_all(InodeKey key, RecallCause cause) {
 void LeaseTable::retire(LeasedFile& file) {
   const InodeKey key = file.kernel.key;
   std::unique_lock transition(file.transition);
-  monitor_.end(file.kernel);
-  if (std::exchange(file.is_marked, false) && is_serving_) {
-    marks_.remove(key.ino);
+  if (is_stopping_) {
+    monitor_.abandon(file.kernel);
+  } else {
+    monitor_.end(file.kernel);
+    if (std::exchange(file.is_marked, false)) {
+      marks_.remove(key.ino);
+    }
   }
   transition.unlock();
   Stripe& stripe = stripe_of(key.ino);

@@ -126,7 +126,7 @@ class LeaseTable {
 
   std::shared_mutex recaller_mutex_;
   Recaller recaller_;
-  std::atomic<bool> is_serving_ = false;
+  std::atomic<bool> is_stopping_ = false;
 
   std::mutex reclaims_mutex_;
   std::shared_ptr<Wakeup> reclaims_ended_;

@@ -43,6 +43,7 @@ struct OpenedFile {
   FileStat attributes;
   std::shared_ptr<const HeldFile> hold;  ///< Null if the server holds too many.
   LeasePass pass;                        ///< Keep it until others can see the open.
+  bool may_be_leased = false;
 };
 
 /// Changes when the exports give the caller other rights to a file.

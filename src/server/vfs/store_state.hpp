@@ -53,6 +53,8 @@ struct VerifiedHandle {
   /// Keeps the handle valid after the file's last link is removed: see FileCache::hold().
   std::shared_ptr<const HeldFile> hold() const;
 
+  bool may_be_leased() const;
+
   /// Flushes a change to the file, if the export is `sync`.
   ErrnoOr<void> commit_metadata() const {
     return options.sync ? exp.flush(*cached, Durability::data_and_metadata) : ErrnoOr<void>();

@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "nfs/common/append.hpp"
 #include "nfs/v3/procedures.hpp"
 #include "served_fixture.hpp"
 #include "server/vfs/identity.hpp"
@@ -166,6 +167,12 @@ TEST_P(V4Delegations, AHoldersOwnChangesRecallNothing) {
   ASSERT_EQ(made.delegation.type, DelegationType::write);
   peer.run<wire::Close>(made.file, {.stateid = made.state});
   const wire::Stateid own = made.delegation.stateid;
+  // A repeated append reads the file as well.
+  const std::uint64_t at_end = nfs::Append::repeat(0).as_offset();
+  EXPECT_EQ(peer.run<wire::Write>(made.file,
+                                  {.stateid = own, .offset = at_end, .data = test::patterned(4, 1)})
+                .status,
+            Status::ok);
   const Peer::Opened reading = delegated(peer, wire::kShareRead, "file");
   const Peer::Opened writing = open(peer, wire::kShareBoth | wire::kWantWriteDeleg);
   EXPECT_EQ(writing.delegation.why, wire::WhyNoDelegation::not_supp_upgrade);

@@ -40,9 +40,6 @@ NoDelegation why_no_lease(Compound& call, storage::Errno failure) {
   if (failure.number == ENOSPC) {
     call.state_manager.change([](state::Tables& tables) { tables.lacks_delegations = true; });
   }
-  if (failure.number == EOPNOTSUPP) {
-    return NoDelegation::not_supp_ftype;
-  }
   return failure.number == EAGAIN ? NoDelegation::contention : NoDelegation::resource;
 }
 
@@ -82,13 +79,16 @@ wire::StatusOnly op_delegreturn(Compound& call, const wire::Stateid& given) {
 }  // namespace
 
 wire::OpenDelegation offer_delegation(Compound& call, const wire::Open::Arguments& arguments,
-                                      const storage::FileStat& found) {
+                                      const storage::FileStat& found, bool may_be_leased) {
   const std::uint32_t wish = arguments.share_access & wire::kWantMask;
   const wire::DelegationType type = delegation_wanted(arguments);
   if (type == wire::DelegationType::none) {
     const auto why =
         wish == wire::kWantNoDeleg ? NoDelegation::not_wanted : NoDelegation::contention;
     return no_delegation(wish, wish == wire::kWantCancel ? NoDelegation::cancelled : why);
+  }
+  if (!may_be_leased) {
+    return no_delegation(wish, NoDelegation::not_supp_ftype);
   }
   state::DelegationRequest request{.client = call.slot_ref->client,
                                    .file = key_of(call.current_fh),

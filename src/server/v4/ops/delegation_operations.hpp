@@ -8,7 +8,7 @@ namespace rpcrdma::server::v4 {
 /// Grants a delegation with an open that has just been made, if it can. The file is the current
 /// one, and `found` are its attributes as the OPEN found or left them.
 wire::OpenDelegation offer_delegation(Compound& call, const wire::Open::Arguments& arguments,
-                                      const storage::FileStat& found);
+                                      const storage::FileStat& found, bool may_be_leased);
 
 /// For CLAIM_DELEGATE_CUR: checks the stateid, and returns what the caller was allowed at the
 /// grant.

@@ -180,7 +180,7 @@ storage::Use use_of(const Candidate& file, const state::OpenRequest& request,
 /// Checks permission for the open, passes other clients' delegations, applies its attribute
 /// changes, and fills in the rest of the request.
 StatusOr<storage::FileStat> prepare_open(Compound& call, const Candidate& file,
-                                         state::OpenRequest& request, storage::LeasePass& pass) {
+                                         state::OpenRequest& request, storage::OpenedFile& kept) {
   const bool resizes = file.changes && file.changes->size;
   const auto access =
       static_cast<storage::Access>(request.access | (resizes ? wire::kShareWrite : 0));
@@ -190,7 +190,8 @@ StatusOr<storage::FileStat> prepare_open(Compound& call, const Candidate& file,
     return open_failure(opened.error());
   }
   request.file = storage::as_text(file.handle.bytes());
-  pass = std::move(opened->pass);
+  kept.pass = std::move(opened->pass);
+  kept.may_be_leased = opened->may_be_leased;
   request.hold = std::move(opened->hold);
   request.queue_id = opened->attributes.file_system;
   request.ino = opened->attributes.ino;
@@ -241,8 +242,8 @@ wire::Open::Results op_open(Compound& call, const wire::Open::Arguments& argumen
   }
   call.is_non_idempotent = call.is_non_idempotent || arguments.create;
   const auto file = find_candidate(call, arguments);
-  storage::LeasePass pass;
-  const auto attributes = file ? prepare_open(call, *file, request, pass) : file.error();
+  storage::OpenedFile kept;
+  const auto attributes = file ? prepare_open(call, *file, request, kept) : file.error();
   if (!attributes) {
     return {.status = attributes.error()};
   }
@@ -258,10 +259,11 @@ wire::Open::Results op_open(Compound& call, const wire::Open::Arguments& argumen
   if (!is_held) {
     log_unheld(call, request);
   }
-  pass = {};
+  kept.pass = {};
   call.current_fh = {file->handle, *attributes, *opened};
   wire::OpenDelegation delegation =
-      offer_delegation(call, arguments, file->found && !file->changes ? *file->found : *attributes);
+      offer_delegation(call, arguments, file->found && !file->changes ? *file->found : *attributes,
+                       kept.may_be_leased);
   call.state_manager.save_records(request.deny == 0 ? std::optional(call.slot_ref->client)
                                                     : std::nullopt);
   return {.stateid = *opened,

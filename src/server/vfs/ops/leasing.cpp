@@ -12,6 +12,13 @@ LeaseTable::Target lease_target_of(VerifiedHandle& file) {
 
 }  // namespace
 
+/// A submount closes when it is idle, so that it can be unmounted, and `subtree_check` must see
+/// each open.
+bool VerifiedHandle::may_be_leased() const {
+  return options.delegations && !options.subtree_check && !submount && exp.can_lease(inode) &&
+         !inode.is_write_protected;
+}
+
 ErrnoOr<void> FileStore::State::pass_leases(const NfsCaller& caller, VerifiedHandle& file,
                                             Use use) {
   if (!file.exp.can_lease(file.inode)) {
@@ -22,9 +29,10 @@ ErrnoOr<void> FileStore::State::pass_leases(const NfsCaller& caller, VerifiedHan
     return pass.error();
   }
   file.pass = std::move(*pass);
-  if (file.pass.descriptor() && use == Use::read) {
+  if (file.pass.descriptor()) {
     file.cached->keep(CachedFile::Purpose::read, file.pass.descriptor());
-  } else if (file.pass.has_write_lease()) {
+  }
+  if (file.pass.has_write_lease() && use != Use::read) {
     file.cached->keep(CachedFile::Purpose::write, file.pass.descriptor());
   }
   return {};
@@ -52,10 +60,7 @@ ErrnoOr<GrantedLease> FileStore::lease(const NfsCaller& caller, HandleView file,
   if (!target) {
     return target.error();
   }
-  // A submount closes when it is idle, so that it can be unmounted, and `subtree_check` must see
-  // each open.
-  if (!target->options.delegations || target->options.subtree_check || target->submount ||
-      !target->exp.can_lease(target->inode) || target->inode.is_write_protected) {
+  if (!target->may_be_leased()) {
     return Errno{EOPNOTSUPP};
   }
   auto lease = state_->leases.grant(lease_target_of(*target), file, holder, access, is_owed);

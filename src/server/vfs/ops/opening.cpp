@@ -52,7 +52,8 @@ ErrnoOr<OpenedFile> FileStore::open_file(const NfsCaller& caller, HandleView fil
   if (const auto passed = state_->pass_leases(caller, *target, use); !passed) {
     return passed.error();
   }
-  return OpenedFile{target->exp.seen(target->inode), target->hold(), std::move(target->pass)};
+  return OpenedFile{target->exp.seen(target->inode), target->hold(), std::move(target->pass),
+                    target->may_be_leased()};
 }
 
 ErrnoOr<LockableFile> FileStore::open_for_locks(const NfsCaller& caller, HandleView file,
