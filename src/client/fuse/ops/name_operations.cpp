@@ -47,12 +47,22 @@ bool lets_create(const Inode& directory, const Caller& caller) {
           (rights_by_mode(attributes, caller.credentials) & client::kMayWrite) != 0);
 }
 
+/// A file that is being fetched ahead brings its name and attributes with it.
+Async<void> await_fetch(FuseRequest& request, std::string_view name) {
+  const client::DentryCache::Dentries& names = request.inode->dentries().all();
+  if (const auto known = names.find(name); known != names.end() && known->second.inode != nullptr) {
+    const InodePtr file = known->second.inode->shared_from_this();
+    co_await request.files().small_files.await_fetch(request.interruption(), *file);
+  }
+}
+
 /// The kernel looks a name up before it creates it. A name that is probably missing then needs no
 /// call, since the server refuses to create one that exists. But told that the name exists, the
 /// kernel fails an exclusive create by itself, so there a positive dentry may not answer.
 AsyncResult<InodePtr> find_name(FuseRequest& request, const Caller& caller, std::string_view name) {
   client::FileSystem& files = request.files();
   Inode& directory = *request.inode;
+  co_await await_fetch(request, name);
   auto source = client::AnswerSource::server;
   if (files.dentry_policy.expects_missing(directory, name) && lets_create(directory, caller)) {
     const NameUse use = co_await request.mount.kernel.use_of_name(request.thread(), name);
