@@ -88,7 +88,7 @@ run() {
 }
 
 check_tree() {
-  xargs cksum <"$inputs/shuffled" | sort | cmp - "$inputs/sums"
+  xargs cksum <"$inputs/shuffled" | sort | diff - "$inputs/sums" >&2
 }
 
 check_on_server() {
@@ -104,9 +104,9 @@ check_on_server() {
 
 check_output() {
   case $1 in
-    stat) sort "$2" | cmp - "$inputs/sizes" ;;
+    stat) sort "$2" | diff - "$inputs/sizes" >&2 ;;
     list) (($(grep -c '\.dat$' "$2") == $(wc -l <"$inputs/sizes"))) ;;
-    cold | ordered | warm) sort "$2" | cmp - "$inputs/sums" ;;
+    cold | ordered | warm) sort "$2" | diff - "$inputs/sums" >&2 ;;
     import) grep -q /venv/lib/ "$2" ;;
     *) [[ ! -s $2 ]] ;;
   esac
