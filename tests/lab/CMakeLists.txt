@@ -2,7 +2,7 @@
 # The benchmarks among them run for a moment, so that none breaks unseen.
 function(add_lab_test name cables)
   add_test(NAME lab.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/together ${PROJECT_BINARY_DIR} ${ARGN})
-  set(brief OUTAGES=1 ROUNDS=1 LENGTH=1 TRIAL_SECONDS=0.02 CONNECTIONS=2 FILES=4 PAUSE=0 WORKS=warm)
+  set(brief OUTAGES=1 ROUNDS=1 LENGTH=1 TRIAL_SECONDS=0.02 CONNECTIONS=2 FILES=12 WORKS=ordered)
   set_tests_properties(lab.${name} PROPERTIES LABELS lab RUN_SERIAL ON SKIP_RETURN_CODE 77 TIMEOUT 2400
                                               ENVIRONMENT "CABLES=${cables};${brief}")
   set(scheduled ${scheduled} ${ARGN} PARENT_SCOPE)
@@ -13,7 +13,7 @@ add_lab_test(library 1 lab/fabric_test.sh lab/cards_test.sh lab/library_test.sh 
              bench/memreg_rxe.sh bench/comparison/lab.sh lab/doctor_test.sh)
 add_lab_test(nfs 1 lab/interop_test.sh lab/checker_test.sh lab/locks_test.sh lab/recovery_test.sh
              lab/takeover_test.sh lab/delegations_test.sh
-             bench/small_files_lab.sh:our_server bench/recovery_lab.sh:ours bench/loss_lab.sh:no_loss
+             bench/small_files_lab.sh:linux_server bench/recovery_lab.sh:ours bench/loss_lab.sh:no_loss
              lab/storage_test.sh)
 add_lab_test(paths 2 lab/paths_test.sh bench/paths_lab.sh:fallback_on_v4)
 # These make systemd process 1, and end with a shutdown and with a purged package.

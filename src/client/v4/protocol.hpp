@@ -85,7 +85,7 @@ class V4Protocol final : public Protocol {
                                 metadata_ops_};
   V4OpenOps open_ops_{session_, client_state_->state.opens(), client_state_->state.delegations(),
                       sizes_};
-  V4DelegationOps delegation_ops_{session_, client_state_->state.opens(),
+  V4DelegationOps delegation_ops_{session_, client_state_->lease, client_state_->state.opens(),
                                   client_state_->state.delegations(), sizes_};
   V4DataOps data_ops_{calls_, sizes_};
   V4AclOps acl_ops_{side_acl_ops_, traits_.takes_side_programs};

@@ -284,7 +284,19 @@ TEST_F(DelegationTest, ASmallFileComesWithItsOpenUntilItChanges) {
   EXPECT_FALSE(files->small_files.read(*inode, {4096, 8192}));
 }
 
-TEST_F(DelegationTest, FetchedFilesNeedNoFurtherCallAndOneFailureStopsNoOther) {
+TEST_F(DelegationTest, AnotherServerIsSentOneReadInACall) {
+  const std::vector<client::SmallFiles::Wanted> wanted{{"g", *lookup("g")}, {"h", *lookup("h")}};
+  EXPECT_EQ(calls_for([&] {
+              EXPECT_TRUE(run(files->small_files.fetch(me, *files->inodes.root(), wanted)));
+            }),
+            2U);
+}
+
+struct OurServersDelegationTest : DelegationTest {
+  OurServersDelegationTest() { claims.scope = "rpcrdma-1"; }
+};
+
+TEST_F(OurServersDelegationTest, FetchedFilesNeedNoFurtherCallAndOneFailureStopsNoOther) {
   claims.size = 100;
   std::vector<client::SmallFiles::Wanted> wanted;
   for (const char* name : {"g", "h", "i", "j"}) {

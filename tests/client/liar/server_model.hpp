@@ -45,6 +45,7 @@ struct Claims {
   bool never_stable = false;
 
   // Version 4 only.
+  std::string scope = "liar";
   std::uint32_t lease_seconds = 90;
   std::uint32_t slots = 4;
   std::uint32_t session_flags = 0;

@@ -99,7 +99,7 @@ class Operations {
     on<v4::ExchangeId>([](Run& run, auto&, auto& out) {
       out = {.clientid = run.model.boots,
              .flags = run.model.knows_client ? v4::kExchgidConfirmedR : 0,
-             .server = {0, "liar", "liar"}};
+             .server = {0, "liar", run.model.claims.scope}};
     });
     on<v4::CreateSession>([](Run& run, auto& in, auto& out) {
       run.model.knows_client = true;

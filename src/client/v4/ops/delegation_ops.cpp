@@ -22,9 +22,12 @@ DelegationPtr V4DelegationOps::find(const FileHandle& file) const {
   return delegation && delegation->phase == HeldDelegation::Phase::held ? delegation : nullptr;
 }
 
+/// Linux 6.12's server sends wrong bytes, and no error, for the later READs of a COMPOUND. Nothing
+/// shows which other servers do, so only ours is sent more than one.
 std::size_t V4DelegationOps::count_that_fits(std::span<const FileToFetch> files) const {
   const wire::ChannelAttrs& limits = session_.limits();
-  const std::size_t most = std::min({files.size(), (limits.maxoperations - 1) / kOperationsToFetch,
+  const std::size_t most = std::min({files.size(), lease_.is_with_rpcrdmad() ? SIZE_MAX : 1,
+                                     (limits.maxoperations - 1) / kOperationsToFetch,
                                      limits.maxrequestsize / kFetchOverhead});
   std::size_t count = 0;
   for (std::size_t size = 0; count < most; ++count) {

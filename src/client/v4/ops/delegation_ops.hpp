@@ -5,6 +5,7 @@
 
 #include "client/protocol/delegation_ops.hpp"
 #include "client/v4/ops/message_sizes.hpp"
+#include "client/v4/state/lease.hpp"
 #include "client/v4/state/opens.hpp"
 
 namespace rpcrdma::client::v4 {
@@ -12,8 +13,9 @@ namespace rpcrdma::client::v4 {
 /// The caches' view of Delegations, and the COMPOUND that fetches small files with theirs.
 class V4DelegationOps final : public DelegationOps {
  public:
-  V4DelegationOps(Session& session, Opens& opens, Delegations& delegations, MessageSizes& sizes)
-      : session_(session), opens_(opens), delegations_(delegations), sizes_(sizes) {}
+  V4DelegationOps(Session& session, const Lease& lease, Opens& opens, Delegations& delegations,
+                  MessageSizes& sizes)
+      : session_(session), lease_(lease), opens_(opens), delegations_(delegations), sizes_(sizes) {}
 
   DelegationPtr find(const FileHandle& file) const override;
   bool are_wanted() const override { return delegations_.are_wanted(); }
@@ -28,6 +30,7 @@ class V4DelegationOps final : public DelegationOps {
   std::optional<OpenedByName> take_file(CompoundResult& answer, const OpenPtr& open);
 
   Session& session_;
+  const Lease& lease_;
   Opens& opens_;
   Delegations& delegations_;
   MessageSizes& sizes_;

@@ -40,6 +40,9 @@ class Lease final : Session::RecoveryHandler {
   /// session.
   Async<void> end();
 
+  /// By the server scope that it gave in EXCHANGE_ID.
+  bool is_with_rpcrdmad() const { return server_.scope.starts_with("rpcrdma-"); }
+
  private:
   /// What is left to do before calls may go on.
   enum class Stage : std::uint8_t { reclaim, announce, done };
