@@ -13,12 +13,13 @@ serve() {
   start_our_server rdma://192.0.2.2 tcp://127.0.0.1 --lease-time=3600
 }
 
-# Without a delegation, this mount would ask about a file at each use.
+# Without a delegation, this mount would ask about a file at each use. Without `noatime`, Linux would
+# fetch the access time once after each READ, whatever it holds.
 set_up() {
   use_devices rxe rxe
   on server make_export insecure
   serve
-  mount_linux 192.0.2.2 vers=4.2,proto=rdma,acregmin=0,acregmax=0,acdirmin=3600,acdirmax=3600
+  mount_linux 192.0.2.2 vers=4.2,proto=rdma,noatime,acregmin=0,acregmax=0,acdirmin=3600,acdirmax=3600
 }
 
 daemon_status() {
