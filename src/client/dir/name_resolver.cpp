@@ -129,6 +129,10 @@ AsyncResult<void> NameResolver::check_kernel_dentries(const Caller& caller, Inod
     if (!directory || shared.generation == generation || shared.until <= now) {
       continue;
     }
+    if (const DentryCache::Dentry* const known = directory->dentries().find(shared.name, now);
+        known != nullptr && known->inode == &inode && known->is_vouched_for()) {
+      continue;
+    }
     const auto found = co_await ask_server(caller, *directory, shared.name);
     const int error = found ? 0 : found.error().number;
     if (found && found->get() == &inode) {

@@ -8,14 +8,17 @@
 #include <array>
 #include <cerrno>
 #include <charconv>
+#include <ctime>
 #include <utility>
 
 namespace rpcrdma::mount {
 namespace {
 
 /// The thread that sent a request may not have gone to sleep yet, and /proc then shows only
-/// "running".
-constexpr int kMaxReadsOfARunningThread = 64;
+/// "running". If we have preempted it, a yield need not let it run, so the last few waits are naps.
+constexpr int kMaxReadsOfARunningThread = 28;
+constexpr int kMaxYields = 24;
+constexpr timespec kNap{.tv_nsec = 20'000};
 
 /// RWF_NOAPPEND, of Linux 6.9.
 constexpr std::uint64_t kNoAppend = 0x20;
@@ -191,7 +194,11 @@ std::optional<BlockedCall> SystemCallReader::read(pid_t thread) {
         !line.starts_with("running")) {
       return parse_blocked_call(line);
     }
-    ::sched_yield();
+    if (look < kMaxYields) {
+      ::sched_yield();
+    } else {
+      ::nanosleep(&kNap, nullptr);
+    }
   }
   return std::nullopt;
 }
