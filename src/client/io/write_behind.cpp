@@ -346,8 +346,12 @@ void WriteBehind::send_queued() {
     if (!run) {
       break;
     }
-    // If this one WRITE carries all the data, FILE_SYNC saves the COMMIT.
-    const bool alone = committers_ > 0 && bytes() == 0;
+    // If this one WRITE carries all the data, FILE_SYNC saves the COMMIT. A file that is flushed
+    // for a stat(2) before any other WRITE is most often about to be closed.
+    const bool is_first = !std::exchange(has_sent_, true);
+    const bool alone =
+        (committers_ > 0 || (flushers_ > 0 && is_first && inode_.holds_write_delegation())) &&
+        bytes() == 0;
     const bool stable = alone || resends_ >= kMaxImmediateResends;
     context_.background.spawn(
         send(std::move(*run), stable ? Stability::stable : Stability::unstable));

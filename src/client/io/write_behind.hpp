@@ -238,6 +238,7 @@ class WriteBehind {
   WritebackErrors errors_;
   bool failing_ = false;   ///< The last write failed, and that was logged.
   bool send_due_ = false;  ///< Queued data must go even if it does not fill a WRITE.
+  bool has_sent_ = false;
   bool written_lately_ = false;
   bool idle_ = false;  ///< A whole kCommitDelay has passed without a write.
   bool advancing_ = false;

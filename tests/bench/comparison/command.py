@@ -146,6 +146,7 @@ def measure_host(options: argparse.Namespace) -> None:
             print(costs.report(sites, work, options.seconds or 1), flush=True)
     if is_chosen("idle", options):
         print(host_rows.report_idleness(site), flush=True)
+    site.kept.close()
 
 
 def isolate_host(options: argparse.Namespace) -> int:

@@ -12,6 +12,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -100,6 +101,7 @@ class Site:
         self.export = directory or WORK / "export"
         self._services: dict[tuple[str, ...], Service] = {}
         self._mounts: dict[str, Mount] = {}
+        self.kept = ExitStack()  # Closed at the end of the run.
 
         run("ip", "link", "set", "lo", "up")
         run("mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", "/run")

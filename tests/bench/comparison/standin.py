@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import atexit
 import os
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -20,8 +19,6 @@ STANDIN_PORT = 20049
 
 Process = subprocess.Popen[str]
 
-KEPT = ExitStack()
-atexit.register(KEPT.close)
 
 
 @dataclass(frozen=True)
@@ -86,12 +83,12 @@ def daemon_on_standin(site: Site, threads: int | None) -> Iterator[tuple[Fabric,
 @cache
 def mount_on_standin(site: Site) -> Mount:
     """It lasts until the end of the run, as its server does."""
-    fabric, _ = KEPT.enter_context(daemon_on_standin(site, None))
+    fabric, _ = site.kept.enter_context(daemon_on_standin(site, None))
     directory = fabric.directory / "mounted"
     directory.mkdir()
     options = f"vers=3,proto=rdma,port={STANDIN_PORT},foreground"
     mount = fabric.start(CLIENT, site.programs / "mount.rpcrdma", f"{SERVER}:{site.export}", directory, "-o", options)
-    KEPT.callback(run, "umount", directory)
+    site.kept.callback(run, "umount", directory)
     return Mount(directory, await_start(mount, directory.is_mount))
 
 

@@ -84,11 +84,14 @@ AsyncResult<DataWritten> V4DataOps::send_write(const Caller& caller, const FileH
                                                std::uint64_t offset, const Buffer& data,
                                                Stability stability, Fence fence,
                                                const AttributeChanges* changes) {
-  const auto how =
-      stability == Stability::stable ? wire::StableHow::file_sync : wire::StableHow::unstable;
   std::size_t size = 0;
+  bool sets = false;
   const CompoundRunner::Builder build = [&](const wire::Stateid&, const wire::Stateid& state) {
     size = std::min(data.size(), sizes_.limits().write_size);
+    // The server flushes after a SETATTR anyway, so one flush serves the data too.
+    sets = changes != nullptr && size == data.size();
+    const auto how = stability == Stability::stable && !sets ? wire::StableHow::file_sync
+                                                             : wire::StableHow::unstable;
     Compound compound(wire::Opcode::write, CacheThis::yes);
     if (nfs::Append::in(offset)) {
       compound.run_at_most_once();
@@ -96,8 +99,8 @@ AsyncResult<DataWritten> V4DataOps::send_write(const Caller& caller, const FileH
     add_pre_op_getattr(compound.putfh(file))
         .add<wire::Write>({state, offset, how, data.slice(0, size)});
     compound.then_optional();
-    if (changes != nullptr && size == data.size()) {
-      compound.add<wire::Setattr>({wire::kAnonymousStateid, to_wire(*changes)});
+    if (sets) {
+      compound.add<wire::Setattr>({wire::kAnonymousStateid, to_wire(*changes)}).add<wire::Commit>();
     }
     add_getattr(compound);
     return compound;
@@ -113,8 +116,10 @@ AsyncResult<DataWritten> V4DataOps::send_write(const Caller& caller, const FileH
   if (!results || results->count == 0 || results->count > size) {
     co_return FileError{EIO};
   }
-  const bool stable = results->committed == wire::StableHow::file_sync;
-  const bool were_set = changes != nullptr && size == data.size() && answer->take<wire::Setattr>();
+  const bool were_set = sets && answer->take<wire::Setattr>();
+  const auto committed = were_set ? answer->take<wire::Commit>() : std::nullopt;
+  const bool stable = results->committed == wire::StableHow::file_sync ||
+                      (committed && committed->writeverf == results->writeverf);
   co_return DataWritten{results->count, stable ? Stability::stable : Stability::unstable,
                         results->writeverf, take_attributes(*answer, before), were_set};
 }
