@@ -294,13 +294,14 @@ bool WriteBehind::fence_timed_out(const InFlightCall& in_flight) const {
   return timeout && in_flight.ended && context_.scheduler.now() - *in_flight.ended > *timeout;
 }
 
-/// Waits until no data in the range is held, and no earlier call can still reach the range.
+/// Waits until no data in the range is held, and no earlier call can still reach the range. An
+/// append can reach any.
 AsyncResult<void> WriteBehind::wait_until_clear(Interruption* interruption, ByteRange range) {
   const auto blocks_past_timeout = [&](const InFlightCall& in_flight) {
     return in_flight.range.overlaps(range) && fence_timed_out(in_flight);
   };
   while (!interrupted(interruption)) {
-    if (!held(range).empty() || deferred_) {
+    if (!held(range).empty() || deferred_ || has_unplaced_appends()) {
       (void)co_await flush(interruption, Stability::stable);
     } else if (!fenced(range)) {
       co_return {};

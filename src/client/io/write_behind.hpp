@@ -79,6 +79,8 @@ class WriteBehind {
   /// How long an append waits for the rest of its write(2), unless end_write() comes first.
   static constexpr Duration kContinuationTimeout = std::chrono::seconds(2);
 
+  static constexpr Duration kContentionPeriod = std::chrono::minutes(1);
+
   WriteBehind(Context& context, DataOps& data_ops, MetadataOps& metadata_ops,
               ServerAppends& server_appends, WriteBudget& budget, Inode& inode);
 
@@ -95,6 +97,13 @@ class WriteBehind {
   void end_write();
   bool awaits_rest_of_write() const noexcept { return continuation_timer_.armed(); }
   bool has_queued_appends() const noexcept { return queued_.has_appends(); }
+
+  /// Waits until the server has placed all appends, or until an interruption.
+  Async<void> await_placement(Interruption* interruption);
+
+  /// Whether an append has lately landed elsewhere than expected, so that the next may too.
+  bool is_contended() const { return context_.scheduler.now() < contended_until_; }
+  void note_contention() { contended_until_ = context_.scheduler.now() + kContentionPeriod; }
 
   /// Waits for the rest of a write(2) that was begun at an offset of our own choice.
   Async<void> await_whole_write(Interruption* interruption);
@@ -206,6 +215,7 @@ class WriteBehind {
   AsyncResult<DataWritten> call_append(Extent& extent, Fence fence);
   void follow_append(std::uint64_t expected_end, const MaybeAttributes& attributes);
   void expect_rest_of(const Extent& extent);
+  bool has_unplaced_appends() const;
   bool may_send() const;
 
   // write_behind_deferred.cpp
@@ -243,6 +253,7 @@ class WriteBehind {
   bool idle_ = false;  ///< A whole kCommitDelay has passed without a write.
   bool advancing_ = false;
   bool advance_again_ = false;
+  TimePoint contended_until_ = TimePoint::min();
   AppendOrder appends_;
   Condition progress_;
   Timer commit_timer_;

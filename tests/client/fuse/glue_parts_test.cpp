@@ -203,6 +203,16 @@ std::string blocked_in(long number, int third_argument = 0) {
 
 SystemCall parse_system_call(std::string_view text) { return kind_of(parse_blocked_call(text)); }
 
+TEST(MayAppend, IsFalseForAWriteToADescriptorThatDoesNotAppend) {
+  const UniqueFd file(::memfd_create("file", MFD_CLOEXEC));
+  const BlockedCall write{SYS_write, {static_cast<std::uint64_t>(file.get())}};
+  EXPECT_FALSE(may_append(::gettid(), write));
+  ASSERT_EQ(::fcntl(file.get(), F_SETFL, O_APPEND), 0);
+  EXPECT_TRUE(may_append(::gettid(), write));
+  EXPECT_FALSE(may_append(::gettid(), BlockedCall{SYS_read, write.arguments}));
+  EXPECT_TRUE(may_append(::gettid(), std::nullopt));
+}
+
 TEST(WriterMemory, GivesTheBytesThatEachKindOfWriteHasForARange) {
   std::string first = "0123";
   std::string second = "456789";

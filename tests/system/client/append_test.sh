@@ -113,4 +113,43 @@ expect('the file on the mount', get(here), b'second\n')
 EOF
 }
 
+# Also on version 3.
+test_a_direct_write_does_not_overtake_an_append() {
+  two_mounts
+  echo first >"$export_dir/file"
+  scenario <<'EOF'
+other_user = os.open(there, os.O_RDONLY)
+log, direct = os.open(here, os.O_WRONLY | os.O_APPEND), os.open(here, os.O_WRONLY | os.O_DIRECT)
+page, expected = mmap.mmap(-1, 4096), b'first\n'
+page[:] = b'x' * len(page)
+for offset in range(4096, 1 << 16, 8192):
+    os.write(log, b'next\n')
+    os.pwrite(direct, page, offset)
+    expected = (expected + b'next\n').ljust(offset, b'\0') + page[:]
+os.fsync(log)
+expect('whether the file is right', get(disk) == expected, True)
+EOF
+  unmount_export "$second_dir"
+}
+
+# Also on version 3.
+test_a_reader_that_follows_the_file_sees_appends_where_they_land() {
+  two_mounts actimeo=600
+  touch "$export_dir/file"
+  scenario <<'EOF'
+theirs, ours = (os.open(path, os.O_WRONLY | os.O_APPEND) for path in (there, here))
+reader, seen = os.open(here, os.O_RDONLY), b''
+for number in range(20):
+    os.write(theirs, b'theirs %d\n' % number)
+    os.fsync(theirs)
+    os.write(ours, b'ours %d\n' % number)
+    # One byte is within the kernel's size, so the kernel asks nothing before it reads that.
+    seen += os.read(reader, 1 if number else 4096)
+    seen += os.read(reader, 4096)
+os.fsync(ours)
+expect('what was read', seen, get(disk))
+EOF
+  unmount_export "$second_dir"
+}
+
 run_tests "$@"

@@ -290,6 +290,13 @@ void KernelCache::note_pages_written(FuseInode& fuse_inode, std::uint64_t offset
   partial_pages_.write(fuse_inode.inode->nodeid, offset, data);
 }
 
+bool KernelCache::may_show_write(const FuseInode& fuse_inode, ByteRange range) const {
+  range.begin -= range.begin % partial_pages_.page_size();
+  return range.end - range.begin >= partial_pages_.page_size() ||
+         fuse_inode.update != FuseInode::Update::none ||
+         fuse_inode.inode->data.may_have_fetched(range);
+}
+
 bool KernelCache::may_lack_write(FuseInode& fuse_inode, ByteRange range) const {
   range.begin -= range.begin % partial_pages_.page_size();
   const bool dropped =

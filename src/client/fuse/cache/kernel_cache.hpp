@@ -97,6 +97,10 @@ class KernelCache final : public client::PageCache {
   void note_pages_written(FuseInode& fuse_inode, std::uint64_t offset,
                           std::span<const std::byte> data);
 
+  /// For a buffered WRITE, before note_pages_written(): whether any of its pages may be up to date,
+  /// so that a read would take the new bytes from there.
+  bool may_show_write(const FuseInode& fuse_inode, nfs::ByteRange range) const;
+
   /// For a buffered WRITE, before note_pages_written(): whether its pages may have been dropped
   /// after write(2) copied into them, and then read again without the new bytes. If so, queue the
   /// data and then await drop_written().

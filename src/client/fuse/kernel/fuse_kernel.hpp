@@ -61,6 +61,10 @@ class FuseKernel final : public Kernel {
     return is_truncating_open(system_calls_.read(thread));
   }
 
+  bool may_be_appending(pid_t thread) override {
+    return may_append(thread, system_calls_.read(thread));
+  }
+
  private:
   client::Async<void> run(BlockingJobs& jobs, const Task& job) const;
   client::Async<void> run_with_alias_directory(pid_t user, const Function<void(int)>& job);

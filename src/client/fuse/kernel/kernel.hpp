@@ -75,6 +75,9 @@ class Kernel {
   /// Whether the thread is known to be in an open with O_TRUNC, which OPEN does not show.
   virtual bool opens_to_truncate(pid_t /*thread*/) { return false; }
 
+  /// False only if the thread is known to be doing something else.
+  virtual bool may_be_appending(pid_t /*thread*/) { return true; }
+
   /// Makes the kernel ask for the attributes before it next uses them. It also ignores the
   /// attributes in the reply to any request that it has already made, except a SETATTR or CREATE.
   virtual void expire_attributes(client::NodeId nodeid) = 0;

@@ -9,6 +9,8 @@
 #include <cerrno>
 #include <charconv>
 #include <ctime>
+#include <fstream>
+#include <string>
 #include <utility>
 
 namespace rpcrdma::mount {
@@ -100,6 +102,20 @@ SystemCall classify(long number, const Arguments& arguments) {
 
 bool is_truncating_open(const std::optional<BlockedCall>& call) {
   return call && call->number == SYS_openat && (call->arguments[2] & O_TRUNC) != 0;
+}
+
+bool may_append(pid_t thread, const std::optional<BlockedCall>& call) {
+  if (!call || (call->number != SYS_write && call->number != SYS_writev)) {
+    return kind_of(call) == SystemCall::write || kind_of(call) == SystemCall::unknown;
+  }
+  std::ifstream info(fmt::format("/proc/{}/fdinfo/{}", thread, call->arguments[0]));
+  unsigned flags = 0;
+  for (std::string word; info >> word;) {
+    if (word == "flags:" && info >> std::oct >> flags) {
+      return (flags & O_APPEND) != 0;
+    }
+  }
+  return true;
 }
 
 std::optional<BlockedCall> parse_blocked_call(std::string_view text) {

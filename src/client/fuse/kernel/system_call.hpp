@@ -19,6 +19,9 @@ struct BlockedCall {
 
 bool is_truncating_open(const std::optional<BlockedCall>& call);
 
+/// False if the thread's call is no write, or is one to a descriptor without O_APPEND.
+bool may_append(pid_t thread, const std::optional<BlockedCall>& call);
+
 /// From the text of /proc/TID/syscall. None unless it is a call of a native program.
 std::optional<BlockedCall> parse_blocked_call(std::string_view text);
 

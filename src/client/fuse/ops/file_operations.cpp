@@ -116,9 +116,31 @@ AsyncResult<void> write_or_append(FuseRequest& request, std::uint64_t offset, Bu
     co_return placed.error();
   }
   if (*placed != offset) {
+    file.inode->writes->note_contention();
     request.mount.cache.repair(request.fuse_inode);
   }
   co_return {};
+}
+
+/// The reply to an append lets a reader such as `tail -f` see it in the kernel's pages, at the
+/// kernel's offset. So while other nodes append too, the reply waits for the server, and for the
+/// drop of any page that shows the data in the wrong place.
+Async<void> hide_misplaced_append(FuseRequest& request, ByteRange range, bool may_be_shown) {
+  const FuseInodePtr& fuse_inode = request.fuse_inode;
+  client::WriteBehind& writes = *fuse_inode->inode->writes;
+  if (fuse_inode->opens == fuse_inode->write_opens || !writes.is_contended()) {
+    co_return;
+  }
+  if (!writes.awaits_rest_of_write()) {
+    co_await writes.await_placement(request.interruption());
+    if (fuse_inode->file_size() == range.end) {
+      co_return;
+    }
+  }
+  request.mount.cache.repair(fuse_inode);
+  if (may_be_shown) {
+    co_await request.mount.cache.drop_written(request.interruption(), fuse_inode, range);
+  }
 }
 
 /// An ordinary write(2). The kernel has already copied the data into its pages, and holds the
@@ -135,10 +157,14 @@ AsyncResult<void> write_buffered(FuseRequest& request, std::uint64_t offset, Buf
         data.bytes().subspan(at_risk.begin - offset, at_risk.end - at_risk.begin));
   }
   const bool pages_may_lack_it = cache.may_lack_write(*request.fuse_inode, range);
+  const bool may_be_shown = cache.may_show_write(*request.fuse_inode, range);
   cache.note_pages_written(*request.fuse_inode, offset, data.bytes());
   KernelCache::note_growth(*request.fuse_inode, range.end);
   auto written =
       co_await write_or_append(request, offset, std::move(data), info, Stability::unstable);
+  if (written && (info.flags & O_APPEND) != 0) {
+    co_await hide_misplaced_append(request, range, may_be_shown);
+  }
   if (written && pages_may_lack_it) {
     co_await cache.drop_written(request.interruption(), request.fuse_inode, range);
   } else if (written && !at_risk.empty()) {

@@ -135,6 +135,9 @@ Async<void> get_attributes(FuseRequest request, FuseFile* handle) {
   bool is_gone = false;
   if (handle != nullptr) {
     const client::Caller caller = request.caller(handle->file);
+    if (request.inode->writes) {  // A read that reaches the end of the file asks this first.
+      co_await request.inode->writes->await_placement(request.interruption());
+    }
     outcome = co_await request.files().attributes.revalidate_size(
         caller, *request.inode,
         handle->direct ? client::AnswerSource::server : client::AnswerSource::cache);

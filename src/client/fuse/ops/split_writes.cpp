@@ -34,7 +34,7 @@ bool SplitWrites::end_write_if(const Writer& writer, bool has_ended) {
   return inode->writes->awaits_rest_of_write();
 }
 
-/// An FSYNC is sent under the inode's lock, which write(2) holds too.
+/// An FSYNC or SETATTR is sent under the inode's lock, which write(2) holds too.
 void SplitWrites::note(const fuse_in_header& request) {
   std::erase_if(writers_, [&](const Writer& writer) {
     const bool is_same_file = request.nodeid == writer.nodeid;
@@ -43,6 +43,7 @@ void SplitWrites::note(const fuse_in_header& request) {
     }
     const bool has_ended = (request.pid != 0 && static_cast<pid_t>(request.pid) == writer.thread) ||
                            (is_same_file && request.opcode == FUSE_FSYNC) ||
+                           (is_same_file && request.opcode == FUSE_SETATTR) ||
                            (is_same_file && request.opcode == FUSE_FLUSH && writer.thread == 0);
     return has_ended && !end_write_if(writer, true);
   });
@@ -50,8 +51,7 @@ void SplitWrites::note(const fuse_in_header& request) {
 
 void SplitWrites::look_at_threads() {
   std::erase_if(writers_, [this](const Writer& writer) {
-    const SystemCall call = kernel_.system_call_of(writer.thread);
-    return !end_write_if(writer, call != SystemCall::write && call != SystemCall::unknown);
+    return !end_write_if(writer, !kernel_.may_be_appending(writer.thread));
   });
   if (!writers_.empty()) {
     timer_.start(kLookPeriod, [this] { look_at_threads(); });

@@ -1,5 +1,7 @@
 // The part of WriteBehind that concerns appends whose offset the server decides.
 
+#include <algorithm>
+
 #include "client/inode/inode.hpp"
 #include "client/io/write_behind.hpp"
 
@@ -23,6 +25,18 @@ void WriteBehind::end_write() {
 Async<void> WriteBehind::await_whole_write(Interruption* interruption) {
   while (awaits_rest_of_write() && !has_queued_appends() && !interrupted(interruption)) {
     co_await progress_.wait(interruption);
+  }
+}
+
+bool WriteBehind::has_unplaced_appends() const {
+  return queued_.has_appends() || std::ranges::any_of(in_flight_, [](const InFlightCall& call) {
+           return call.extent.is_append();
+         });
+}
+
+Async<void> WriteBehind::await_placement(Interruption* interruption) {
+  if (has_unplaced_appends()) {
+    (void)co_await flush(interruption, Stability::unstable);
   }
 }
 
@@ -58,6 +72,7 @@ void WriteBehind::follow_append(std::uint64_t expected_end, const MaybeAttribute
   if (attributes) {
     queued_.move_appends_to(attributes->size);
   }
+  note_contention();
   inode_.cache.changed();
   inode_.data.invalidate();
   if (context_.pages != nullptr) {
