@@ -215,10 +215,13 @@ void AttributeCache::keep_without_links() {
   confirmed_ = stored_;
 }
 
+/// A delegation says nothing of an answer from before its grant: the export's options may have
+/// changed in between, which leaves the file's attributes as they were.
 std::optional<Rights> AttributeCache::rights(const Credentials& user) const {
   const auto entry = std::ranges::find(access_cache_, user, &AccessEntry::user);
   if (!fresh() || entry == access_cache_.end() ||
-      (entry->expires <= context_.scheduler.now() && !is_vouched_for())) {
+      (is_vouched_for() ? entry->asked < delegated_at_
+                        : entry->expires <= context_.scheduler.now())) {
     return std::nullopt;
   }
   return entry->rights;
@@ -232,8 +235,9 @@ void AttributeCache::cache_access(const Credentials& user, Rights rights, Logica
   if (access_cache_.size() == kMaxUsers) {
     access_cache_.erase(access_cache_.begin());
   }
-  access_cache_.push_back(
-      {user, rights, context_.scheduler.now() + times_for(context_.settings, attributes_).max});
+  access_cache_.push_back({user, rights,
+                           context_.scheduler.now() + times_for(context_.settings, attributes_).max,
+                           asked});
 }
 
 }  // namespace rpcrdma::client

@@ -44,7 +44,7 @@ class AttributeCache {
   bool fresh() const { return valid_for() > Duration::zero(); }
 
   /// Whether a delegation shows that the attributes are the file's now, however old they are. It
-  /// then has all the names that it had at this generation, and any access entry is valid.
+  /// then has all the names that it had at this generation.
   bool is_vouched_for() const { return vouched_for() > Duration::zero(); }
 
   /// The file's latest delegation, which may have ended, or null. The replies to calls from
@@ -132,6 +132,7 @@ class AttributeCache {
     Credentials user;
     Rights rights = 0;
     TimePoint expires;
+    LogicalTime asked = 0;
   };
 
   Duration vouched_for() const;
