@@ -265,14 +265,19 @@ TEST_F(DelegationTest, TheServerIsToldOfQueuedDataButNotOfAFinishedFile) {
   EXPECT_FALSE(inode->holds_write_delegation());
 }
 
-TEST_F(DelegationTest, AWriteDelegationThatIsNotUsedAgainGoesBack) {
+TEST_F(DelegationTest, AWriteDelegationGoesBackSoonAfterTheLastClose) {
   const std::array inodes{*lookup("g"), *lookup("h")};
   files->opener.release(open(*inodes[0], kMayWrite));
   files->opener.release(open(*inodes[1], kMayWrite));
-  files->opener.release(open(*inodes[1]));
-  world.run_for(10s);
+  for (int count = 0; count < 10; ++count) {
+    world.run_for(300ms);
+    ASSERT_TRUE(inodes[1]->holds_write_delegation());
+    files->opener.release(open(*inodes[1]));
+  }
   EXPECT_FALSE(server->model.delegations.contains("g"));
-  EXPECT_TRUE(inodes[1]->holds_write_delegation());
+  world.run_for(1s);
+  EXPECT_FALSE(server->model.delegations.contains("h"));
+  EXPECT_TRUE(file->inode->holds_write_delegation()) << "it is open";
 }
 
 TEST_F(DelegationTest, ASmallFileComesWithItsOpenUntilItChanges) {

@@ -92,6 +92,34 @@ EOF
   unmount_export "$work/old"
 }
 
+# tar opens with O_NONBLOCK, so it fails on any file that still has a write lease.
+test_files_that_were_written_and_read_are_left_to_the_servers_programs() {
+  start_server
+  mount_export proto=softrdma
+  make_files "$mount_dir/set"
+  read_files "$mount_dir/set" >/dev/null
+  wait_until 'the write leases to end' has_no_write_lease
+  tar -cf set.tar -C "$export_dir" set
+  mount_is '.delegations_granted > 0'
+}
+
+has_no_write_lease() {
+  ! grep -qE 'LEASE +\w+ +WRITE' /proc/locks
+}
+
+test_a_new_delegation_revives_no_right_that_a_reload_took_away() {
+  install -m 600 -o 1000 /etc/hosts "$export_dir/secret"
+  start_server
+  mount_export proto=softrdma,actimeo=600
+  cat "$mount_dir/secret" >/dev/null
+  export_with rw,root_squash
+  rpcrdmactl exports --reload >/dev/null
+  wait_until 'the return' mount_is '.delegations == 0'
+  as_user 1000 cat "$mount_dir/secret" >/dev/null
+  mount_is '.delegations == 1'
+  expect_error 'permission denied' cat "$mount_dir/secret"
+}
+
 # Python for the scenarios below. A thread would share the test's locks, so a child asks.
 lock_helpers='
 def calls():

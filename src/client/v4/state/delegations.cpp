@@ -31,7 +31,6 @@ OpenState HeldDelegation::open_locally(const Caller& caller, Rights rights) {
   if (trusted_for() == Duration::zero() || (!writes && (rights & kMayWrite) != 0)) {
     return 0;
   }
-  was_used = true;
   owner.held_.splice(owner.held_.end(), owner.held_, place);
   return owner.claimant_.open_locally(caller, *this, rights);
 }
@@ -233,10 +232,10 @@ Async<void> Delegations::make_way_for_writer(Interruption* interruption, const F
 }
 
 void Delegations::note_closed(const FileHandle& file) {
-  if (const HeldPtr delegation = find(file); delegation && delegation->writes &&
-                                             !delegation->was_used &&
-                                             delegation->phase == Phase::held) {
-    unused_.emplace_back(session_.scheduler().now(), delegation);
+  if (const HeldPtr delegation = find(file);
+      delegation && delegation->writes && delegation->phase == Phase::held) {
+    delegation->last_closed = session_.scheduler().now();
+    unused_.emplace_back(delegation->last_closed, delegation);
     if (!unused_timer_.armed()) {
       unused_timer_.start(kUnusedLifetime, [this] { return_unused(); });
     }
@@ -247,7 +246,8 @@ void Delegations::return_unused() {
   const TimePoint closed_by = session_.scheduler().now() - kUnusedLifetime;
   for (; !unused_.empty() && unused_.front().first <= closed_by; unused_.pop_front()) {
     if (const HeldPtr delegation = unused_.front().second.lock();
-        delegation && !delegation->was_used && !claimant_.is_open(delegation->file)) {
+        delegation && delegation->last_closed <= closed_by &&
+        !claimant_.is_open(delegation->file)) {
       give_back(*delegation, Releases::kSoon);
     }
   }

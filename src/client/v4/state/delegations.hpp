@@ -40,8 +40,8 @@ struct HeldDelegation final : Delegation, HeldState {
   OpenState granted_with = 0;
   Phase phase = Phase::held;
   bool writes = false;
-  bool was_used = false;    ///< Another open has followed the one that brought it.
   bool is_revoked = false;  ///< The server has rejected its stateid.
+  TimePoint last_closed;
   std::list<HeldDelegation*>::iterator place;  ///< While it is `held`.
 };
 
@@ -77,9 +77,9 @@ class Delegations {
     bool is_wanted = false;
   };
 
-  /// A write delegation that no second open uses is returned about this long after its close, since
-  /// the file's next user is probably another client.
-  static constexpr Duration kUnusedLifetime = std::chrono::seconds(2);
+  /// A write delegation is returned about this long after the file's last close. Until then another
+  /// client's reader must wait for a recall, and one on the server that will not wait gets EAGAIN.
+  static constexpr Duration kUnusedLifetime = std::chrono::milliseconds(500);
 
   Delegations(Session& session, Releases& releases, Claimant& claimant);
 

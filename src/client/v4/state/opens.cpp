@@ -90,9 +90,6 @@ void Opens::add(const OpenPtr& open) {
 
 void Opens::adopt(const OpenPtr& open, const wire::Open::Results& results, Epoch epoch) {
   add(open);
-  if (const Delegations::HeldPtr earlier = delegations_.find(open->file)) {
-    earlier->was_used = true;
-  }
   note(open, results, epoch, true);
 }
 
