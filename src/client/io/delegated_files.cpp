@@ -21,9 +21,6 @@ void DelegatedFiles::note_open(Inode& inode, OpenState state, LogicalTime asked)
 
 Async<void> DelegatedFiles::flush(Interruption* interruption, const FileHandle& file) {
   if (const InodePtr inode = inodes_.find(file)) {
-    if (inode->writes) {
-      co_await inode->writes->await_whole_write(interruption);
-    }
     (void)co_await inode->make_stable(interruption);
   }
 }

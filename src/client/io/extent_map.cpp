@@ -154,8 +154,7 @@ std::optional<Extent> ExtentMap::take_run(std::size_t max_size,
     range.end = after->second.range().end;
     ++after;
   }
-  if (const auto last = std::prev(after);
-      last != first && last->second.is_append() && last->second.may_continue) {
+  if (const auto last = std::prev(after); last != first && last->second.may_continue) {
     after = last;
     range.end = last->first;
   }

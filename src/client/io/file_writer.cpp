@@ -75,9 +75,9 @@ AsyncResult<std::uint64_t> FileWriter::append(Interruption* interruption, OpenFi
   }
   Extent extent{chosen.value_or(file.inode->attributes().size), std::move(data), file.opener};
   if (!chosen) {
-    place_append(*file.inode, extent);
+    place_append(writes, extent);
   }
-  extent.may_continue = may_continue && write_behind_.server_takes_appends();
+  extent.may_continue = may_continue && extent.is_append();
   const std::uint64_t end = extent.offset;
   const bool is_queued = extent.is_append() || stability == Stability::unstable;
   if (outcome && receipt != nullptr) {
@@ -92,15 +92,13 @@ AsyncResult<std::uint64_t> FileWriter::append(Interruption* interruption, OpenFi
   co_return outcome ? FileResult<std::uint64_t>(end) : outcome.error();
 }
 
-/// The rest of a write(2) goes the way of its start. Only adjacent extents are joined, so it
-/// follows that even if the file has grown since.
-void FileWriter::place_append(const Inode& inode, Extent& extent) const {
-  const WriteBehind& writes = *inode.writes;
-  const bool is_rest = writes.awaits_rest_of_write();
-  const bool is_local = is_rest || inode.holds_write_delegation();
-  if (writes.has_queued_appends() || (!is_local && write_behind_.server_takes_appends())) {
+/// Even a write delegation does not make our own offset safe, since nothing holds up the server's
+/// programs while its daemon is down. Only adjacent extents are joined, so the rest of a write(2)
+/// follows its start even if the file has grown since.
+void FileWriter::place_append(const WriteBehind& writes, Extent& extent) const {
+  if (write_behind_.server_takes_appends()) {
     extent.placement = Extent::Placement::at_end;
-    extent.offset = is_rest ? writes.end() : extent.offset;
+    extent.offset = writes.awaits_rest_of_write() ? writes.end() : extent.offset;
   }
 }
 

@@ -26,14 +26,14 @@ class FileWriter {
                                  Buffer data);
 
   /// Writes at the end of the file, as far as the attribute cache knows it, and gives that offset.
-  /// Where the server can, it decides the offset when the data is sent, unless no other node can be
-  /// writing. `may_continue` says that the next append may be more of the same write(2).
+  /// Where the server can, it decides the offset when the data is sent. `may_continue` says that
+  /// the next append may be more of the same write(2).
   AsyncResult<std::uint64_t> append(Interruption* interruption, OpenFile& file, Buffer data,
                                     Stability stability, Receipt* receipt = nullptr,
                                     bool may_continue = false);
 
  private:
-  void place_append(const Inode& inode, Extent& extent) const;
+  void place_append(const WriteBehind& writes, Extent& extent) const;
   AsyncResult<void> queue_append(Interruption* interruption, OpenFile& file, Extent extent,
                                  Stability stability, Receipt* receipt);
   AsyncResult<void> find_end(Interruption* interruption, OpenFile& file);

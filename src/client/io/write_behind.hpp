@@ -96,7 +96,6 @@ class WriteBehind {
   /// The write(2) of the last append has ended.
   void end_write();
   bool awaits_rest_of_write() const noexcept { return continuation_timer_.armed(); }
-  bool has_queued_appends() const noexcept { return queued_.has_appends(); }
 
   /// Waits until the server has placed all appends, or until an interruption.
   Async<void> await_placement(Interruption* interruption);
@@ -104,9 +103,6 @@ class WriteBehind {
   /// Whether an append has lately landed elsewhere than expected, so that the next may too.
   bool is_contended() const { return context_.scheduler.now() < contended_until_; }
   void note_contention() { contended_until_ = context_.scheduler.now() + kContentionPeriod; }
-
-  /// Waits for the rest of a write(2) that was begun at an offset of our own choice.
-  Async<void> await_whole_write(Interruption* interruption);
 
   /// Sends the data as FILE_SYNC, without queueing it, and returns once it is on stable storage.
   AsyncResult<void> write_through(const Caller& caller, const Extent& extent);

@@ -99,6 +99,29 @@ test_each_append_lands_once_though_the_server_is_killed() {
   append_everywhere between_appends "${RPCRDMA_KILLS:-4}" replace_server
 }
 
+# The mount has a write delegation, which nothing enforces meanwhile.
+test_a_sole_appender_spares_what_was_appended_while_the_server_was_down() {
+  local writer
+  start_server
+  mount_export proto=softrdma
+  scenario <<'EOF' &
+file = os.open(here, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+os.write(file, b'before\n')
+os.fsync(file)
+freeze_server()
+os.write(file, b'after\n')
+put('queued', b'')
+os.close(file)
+EOF
+  writer=$!
+  wait_until 'the second line' test -e queued
+  crash_server
+  echo local >>"$export_dir/file"
+  start_server
+  wait "$writer"
+  expect_equal 'the file' "$(<"$export_dir/file")" $'before\nlocal\nafter'
+}
+
 # Also on version 3.
 test_an_append_follows_a_truncation_on_another_node() {
   two_mounts actimeo=600

@@ -215,8 +215,9 @@ test_never_reopened() {
 holdings() {
   local pid descriptors
   for pid in "$server_pid" "$1"; do
-    descriptors=("/proc/$pid/fd"/*)
-    echo -n "${#descriptors[@]} "
+    # From its first use on, a mount keeps one caller's /proc/TID/syscall open.
+    descriptors=$(find "/proc/$pid/fd" -type l -printf '%l\n' | awk '!/^.proc.*syscall/ || kept++' | wc -l)
+    echo -n "$descriptors "
   done
   ask_status --json | jq -c '[.daemon, .mounts[0] | (.memory | del(.in_place)), (.connections | length)]'
 }

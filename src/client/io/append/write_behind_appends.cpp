@@ -22,12 +22,6 @@ void WriteBehind::end_write() {
   }
 }
 
-Async<void> WriteBehind::await_whole_write(Interruption* interruption) {
-  while (awaits_rest_of_write() && !has_queued_appends() && !interrupted(interruption)) {
-    co_await progress_.wait(interruption);
-  }
-}
-
 bool WriteBehind::has_unplaced_appends() const {
   return queued_.has_appends() || std::ranges::any_of(in_flight_, [](const InFlightCall& call) {
            return call.extent.is_append();
