@@ -175,13 +175,21 @@ calls_of_first() {
   on client ask_status "$first" --json | jq -c '.mounts[0] | {delegations} + (.operations | map_values(.calls))'
 }
 
-# The first mount works with no call, until Linux's client or a program on the server wants a file.
+reads_with_all_delegated() {
+  on client "$@" >/dev/null
+  [[ $(calls_of_first | jq .delegations) == 8 ]]
+}
+
+# use_delegations sure|unsure: the first mount works with no call, until Linux's client or a program on
+# the server wants a file. Linux's server is unsure to grant: for a minute after a recall it refuses
+# any file whose handle hashes alike.
 use_delegations() {
-  local read_all=(sh -c "cat $first/set/*")
+  local before read_all=(sh -c "cat $first/set/*")
   on server sh -c "mkdir $export_dir/set && cd $export_dir/set && seq 8 | split -l 1 -d && touch ."
-  on client "${read_all[@]}" >/dev/null
+  wait_until 'a delegation of each file' reads_with_all_delegated "${read_all[@]}"
+  before=$(calls_of_first)
   expect_equal 'the files' "$(on client "${read_all[@]}")" "$(seq 8)"
-  expect_json "$(calls_of_first)" '.delegations == 8' '.OPEN <= 8' '.READ == null'
+  expect_json "$(calls_of_first)" ".OPEN == $(jq .OPEN <<<"$before")" '.READ == null'
   on client sh -c "echo linux >$linux/set/x00 && echo renamed >$linux/new && mv $linux/new $linux/set/x01"
   on server sh -c "echo server >$export_dir/set/x02"
   expect_equal 'the changed files' "$(on client cat "$first"/set/x0{0..3})" $'linux\nrenamed\nserver\n4'
@@ -189,7 +197,7 @@ use_delegations() {
 
   start_locker client holder fcntl "$first/locked" lock write=held stop
   await_line client holder 'write=held: ok'
-  expect_json "$(calls_of_first)" '.LOCK == null'
+  [[ $1 != sure ]] || expect_json "$(calls_of_first)" '.LOCK == null'
   start_locker client heir fcntl "$linux/locked" try lock
   await_line client heir 'try: EAGAIN'
   resume client holder
@@ -203,7 +211,7 @@ use_delegations() {
 
 delegations_of_our_server_are_recalled() {
   set_up 600
-  use_delegations
+  use_delegations sure
   tear_down
 }
 
@@ -212,7 +220,7 @@ delegations_of_linux_are_recalled() {
   on server make_export
   serve_by_linux
   mount_all
-  use_delegations
+  use_delegations unsure
   on client umount "$first" "$second" "$linux"
   expect_equal 'the delegations that are left' "$(on server sh -c 'grep DELEG /proc/locks || true')" ''
   on server stop_linux_server

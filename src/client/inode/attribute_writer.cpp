@@ -103,10 +103,17 @@ AsyncResult<void> AttributeWriter::set_acl(const Caller& caller, Inode& inode, A
     co_return stable;
   }
   // SETACL also sends what does not change, the other ACL or the mode, so that must be the server's
-  // latest.
+  // latest. On version 4 the ACLs come with no attributes.
   FileResult<Acls> acls = Acls();
   if (inode.is_directory() || acl.empty()) {
+    const LogicalTime asked = context_.next_time();
     acls = co_await acls_.fetch(caller, inode);
+    if (acls && !inode.cache.confirmed_since(asked)) {
+      const FileResult<void> fetched = co_await attributes_.fetch(caller, inode);
+      if (!fetched) {
+        co_return fetched;
+      }
+    }
   }
   if (!acls) {
     co_return acls.error();

@@ -400,4 +400,19 @@ EOF
   expect_json "$(calls_for dd if="$mount_dir/file" bs=128k count=256 status=none)" '.READ < 128'
 }
 
+# Also on version 3.
+test_a_new_default_acl_leaves_the_servers_mode_alone() {
+  start_server
+  mount_export proto=softrdma,actimeo=600
+  scenario <<'EOF'
+import struct
+os.mkdir(here, 0o700)
+os.stat(here)
+os.chmod(disk, 0o755)
+entries = b''.join(struct.pack('<HHi', tag, 7, -1) for tag in (0x01, 0x04, 0x20))
+os.setxattr(here, 'system.posix_acl_default', struct.pack('<I', 2) + entries)
+expect('the mode', oct(os.stat(disk).st_mode & 0o777), '0o755')
+EOF
+}
+
 run_tests "$@"
