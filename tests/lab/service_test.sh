@@ -230,10 +230,11 @@ locks_stay_held_across_a_restart() {
   set_up_machines
   serve /srv/data
   mount_directory /srv/data
-  on client sh -c 'rm -f /run/enough && exec 3>"$0" && flock 3 &&
+  on client sh -c 'rm -f /run/enough && exec 3>"$0" && flock 3 && touch /run/locked &&
     until [ -e /run/enough ]; do sleep 0.5; done && echo kept >&3 && sync "$0"' /mnt/srv/data/locked &
   holder=$!
-  wait_until 'the lock' server_has_lock OFDLCK
+  # Under a delegation the server hears of the lock only when the rival opens the file.
+  wait_until 'the lock' on client test -e /run/locked
   on server locker fcntl /srv/data/locked lock read >"$lab_dir/rival" &
   rival=$!
   wait_until 'the rival to wait' server_has_lock ' -> POSIX'
