@@ -20,8 +20,9 @@ namespace rpcrdma::mount {
 struct FuseInode {
   /// The step that PageRevalidator::update() is in. The other members run ahead of the kernel
   /// meanwhile: pages that are being dropped count as gone, and a size that is being sent counts as
-  /// sent.
-  enum class Update : std::uint8_t { none, dropping, resizing, raising };
+  /// sent. `settling` lasts from the reply to our own SETATTR until the kernel has taken its size,
+  /// which would overwrite that of any update in between.
+  enum class Update : std::uint8_t { none, dropping, resizing, raising, settling };
 
   using CoherenceLevel = client::DataValidity::CoherenceLevel;
 

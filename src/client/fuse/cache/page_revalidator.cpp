@@ -72,6 +72,9 @@ Async<void> PageRevalidator::run(Interruption* interruption, FuseInodePtr fuse_i
       (fuse_inode->write_opens > 0 || fuse_inode->size_is_wrong(CoherenceLevel::close_to_open))) {
     co_await kernel_.lock_inode(inode.nodeid, fuse_inode->user);
   }
+  if (fuse_inode->update == FuseInode::Update::settling) {
+    fuse_inode->update = FuseInode::Update::none;
+  }
   if (!fuse_inode->was_locked) {
     co_await update(fuse_inode, fuse_inode->running_level, InodeLock::free);
   }
@@ -98,6 +101,12 @@ AsyncResult<void> PageRevalidator::on_inode_locked(Interruption* interruption,
     co_return sized;
   }
   co_await update(fuse_inode, fuse_inode->running_level, InodeLock::held);
+  while (fuse_inode->update != FuseInode::Update::none) {
+    co_await progress_.wait(nullptr);
+  }
+  if (fuse_inode->is_revalidating()) {
+    fuse_inode->update = FuseInode::Update::settling;
+  }
   fuse_inode->size_is_known = true;
   fuse_inode->was_locked = true;
   co_return {};
