@@ -77,8 +77,9 @@ test_v4_work_and_locks_go_on_through_restarts() {
   wait "$there"
   expect_exact_count "$(<"$export_dir/counter")" here there
   expect_holder_meets 'ok ok ok'
+  # Until the first local attempt recalls it, the holder's delegation stands for its lock.
   expect_json "$(log_records "$server_log" clients_restored | jq -s .)" "length == $restarts" \
-    'all(.clients == 2 and .locked_files >= 1)'
+    'all(.clients == 2 and .locked_files + .delegations >= 1)' '.[1:] | all(.locked_files >= 1)'
   expect_equal 'the grace periods' "$(count_records "$server_log" grace_began)" 0
   unmount_export "$second_dir"
 }
