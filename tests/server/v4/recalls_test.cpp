@@ -49,7 +49,7 @@ class Recalls : public testing::Test {
       add_client(tables_, {.id = 1, .confirmed = true, .reclaim_complete = true}, now_);
 };
 
-TEST_F(Recalls, AClientHasALeaseToReturnOneButOnlyTheKernelsPatienceForALocalOpen) {
+TEST_F(Recalls, AClientHasALeaseToReturnOneButOnlyTheLeaseBreakTimeForALocalOpen) {
   conflict(hold(), storage::RecallCause::call);
   conflict(hold(), storage::RecallCause::local_open);
   pass(44s);

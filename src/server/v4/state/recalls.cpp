@@ -97,7 +97,7 @@ void begin_trim(Tables& tables, TimePoint now) {
 
 }  // namespace
 
-void recall_delegation(Tables& tables, Client& client, StateNumber number, Duration patience,
+void recall_delegation(Tables& tables, Client& client, StateNumber number, Duration timeout,
                        TimePoint now) {
   Delegation& delegation = client.delegations.at(number);
   if (delegation.phase > Phase::recalled) {
@@ -111,7 +111,7 @@ void recall_delegation(Tables& tables, Client& client, StateNumber number, Durat
     delegation.phase = Phase::recalled;
     ++tables.delegation_counts.recalled;
   }
-  delegation.ends = std::min(delegation.ends, now + patience);
+  delegation.ends = std::min(delegation.ends, now + timeout);
   queue_recall(tables, client, number, now);
 }
 

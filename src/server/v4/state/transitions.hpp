@@ -287,8 +287,8 @@ void set_delegation_due(Tables& tables, Client& client, StateNumber number, Time
 
 // recalls.cpp (RFC 8881 §10.4.3 to §10.4.6)
 
-/// It is revoked unless it is returned within `patience`.
-void recall_delegation(Tables& tables, Client& client, StateNumber number, Duration patience,
+/// It is revoked unless it is returned within `timeout`.
+void recall_delegation(Tables& tables, Client& client, StateNumber number, Duration timeout,
                        TimePoint now);
 void recall_lease(Tables& tables, storage::LeaseHolder holder, storage::RecallCause cause,
                   TimePoint now);
